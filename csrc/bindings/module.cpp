@@ -1,0 +1,197 @@
+// gpumicro._core. It trusts its arguments: the Python package checks them.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <pybind11/typing.h>
+
+#include <system_error>
+
+#include "cuda/device.hpp"
+#include "host/cpu.hpp"
+#include "timing/gpu.hpp"
+
+namespace py = pybind11;
+using namespace pybind11::literals;
+using namespace gpumicro;
+
+namespace {
+
+using NoGil = py::call_guard<py::gil_scoped_release>;
+
+void raise_pending_signals() {
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+void bind_errors(py::module_& m) {
+  // Its args are (code, name, description, call, device).
+  static const py::handle failure = py::exception<CudaFailure>(m, "CudaFailure").release();
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      if (thrown) std::rethrow_exception(thrown);
+    } catch (const CudaFailure& e) {
+      py::set_error(failure, py::make_tuple(int(e.code), cudaGetErrorName(e.code),
+                                            cudaGetErrorString(e.code), e.what(), e.device));
+    } catch (const std::system_error& e) {
+      py::set_error(PyExc_OSError, py::make_tuple(e.code().value(), e.what()));
+    }
+  });
+}
+
+void bind_pattern(py::module_& m) {
+  m.attr("SENTINEL") = kSentinel;
+  m.attr("LINE_BYTES") = Chain::kLineBytes;
+  m.def(
+      "pattern_byte", [](u64 seed, u64 offset) { return Pattern::of(seed).byte(offset); }, "seed"_a,
+      "offset"_a);
+
+  py::class_<Span>(m, "Span")
+      .def(py::init<std::uintptr_t, u64>(), "address"_a, "size"_a)
+      .def_readonly("address", &Span::address)
+      .def_readonly("size", &Span::size);
+  py::class_<Region>(m, "Region")
+      .def(py::init<Span, u64, u64>(), "span"_a, "seed"_a, "origin"_a)
+      .def_readonly("span", &Region::span)
+      .def_readonly("origin", &Region::origin);
+  py::class_<Census>(m, "Census")
+      .def(
+          "bytes", [](const Census& c, u32 kind) { return c.bytes[kind]; }, "kind"_a)
+      .def(
+          "first_word", [](const Census& c, u32 kind) { return ~c.not_first[kind]; }, "kind"_a)
+      .def_readonly("runs", &Census::runs);
+  py::class_<Inspection>(m, "Inspection")
+      .def_readonly("expected", &Inspection::expected)
+      .def_readonly("found", &Inspection::found)
+      .def_readonly("kind", &Inspection::kind)
+      .def_readonly("source", &Inspection::source);
+  py::enum_<Order>(m, "Order")
+      .value("coalesced", Order::coalesced)
+      .value("strided", Order::strided)
+      .value("random", Order::random)
+      .value("gather", Order::gather);
+  py::class_<Walk>(m, "Walk")
+      .def(py::init<Order, Span, u64, u64, std::uintptr_t>(), "order"_a, "span"_a, "width"_a,
+           "stride"_a, "table"_a = 0)
+      .def_readonly("span", &Walk::span);
+  py::class_<Chase>(m, "Chase")
+      .def_readonly("nanoseconds", &Chase::nanoseconds)
+      .def_readonly("cycles", &Chase::cycles)
+      .def_readonly("bad_links", &Chase::bad_links)
+      .def_readonly("arrived", &Chase::arrived);
+}
+
+// What a Gpu and a Cpu do alike.
+template <class Owner>
+py::class_<Owner> bind_owner(py::module_& m, const char* name, const char* buffer_name) {
+  using Buffer = decltype(std::declval<Owner>().allocate(0));
+  py::class_<Buffer>(m, buffer_name)
+      .def_property_readonly("span", &Buffer::span)
+      .def("free", [](Buffer& buffer) { buffer = Buffer(); }, NoGil());
+  py::class_<Owner> owner(m, name);
+  owner.def("allocate", &Owner::allocate, "size"_a, NoGil())
+      .def("fill", &Owner::fill, "span"_a, "seed"_a, NoGil())
+      .def("clear", &Owner::clear, "span"_a, NoGil())
+      .def("matches", &Owner::matches, "region"_a, NoGil())
+      .def("census", &Owner::census, "region"_a, NoGil())
+      .def("find_change", &Owner::find_change, "region"_a, "start"_a, "kind"_a, NoGil())
+      .def("inspect", &Owner::inspect, "region"_a, "word"_a, NoGil())
+      .def("fill_table", &Owner::fill_table, "walk"_a, NoGil())
+      .def("expected_checksum", &Owner::expected_checksum, "walk"_a, "seed"_a, NoGil())
+      .def("link", &Owner::link, "span"_a, NoGil())
+      .def("chase", &Owner::chase, "span"_a, "start"_a, "steps"_a, NoGil());
+  return owner;
+}
+
+void bind_cpu(py::module_& m) {
+  py::class_<HostSample>(m, "HostSample")
+      .def_readonly("seconds", &HostSample::seconds)
+      .def_readonly("checksum", &HostSample::checksum);
+  bind_owner<Cpu>(m, "Cpu", "HostBuffer")
+      .def(py::init<std::vector<int>, std::optional<int>>(), "cpus"_a, "node"_a)
+      .def("threads_for", &Cpu::threads_for, "size"_a)
+      .def("read", &Cpu::read, "walk"_a, "passes"_a, "cold"_a, NoGil())
+      .def("write", &Cpu::write, "span"_a, "seed"_a, "cold"_a, NoGil())
+      .def("copy", &Cpu::copy, "destination"_a, "source"_a, "cold"_a, NoGil());
+}
+
+void bind_devices(py::module_& m) {
+  m.attr("RUNTIME_VERSION") = CUDART_VERSION;
+  m.attr("ARCHITECTURES") = GPUMICRO_ARCHITECTURES;
+  py::class_<DeviceProperties>(m, "DeviceProperties")
+      .def_readonly("name", &DeviceProperties::name)
+      .def_readonly("pci_bus_id", &DeviceProperties::pci_bus_id)
+      .def_readonly("uuid", &DeviceProperties::uuid)
+      .def_readonly("major", &DeviceProperties::major)
+      .def_readonly("minor", &DeviceProperties::minor)
+      .def_readonly("sm_count", &DeviceProperties::sm_count)
+      .def_readonly("memory_clock_khz", &DeviceProperties::memory_clock_khz)
+      .def_readonly("bus_width_bits", &DeviceProperties::bus_width_bits)
+      .def_readonly("l2_bytes", &DeviceProperties::l2_bytes)
+      .def_readonly("memory_bytes", &DeviceProperties::memory_bytes)
+      .def_readonly("integrated", &DeviceProperties::integrated);
+  m.def(
+      "call_on_device",
+      [](int device, const py::typing::Callable<py::object()>& function) {
+        const driver::CurrentDevice current(device);
+        return function();
+      },
+      "device"_a, "function"_a);
+  m.def("driver_version", &driver_version, NoGil());
+  m.def("device_count", &device_count, NoGil());
+  m.def("device_properties", &device_properties, "device"_a, NoGil());
+  m.def("device_of_address", &driver::device_of_address, "address"_a, NoGil());
+  m.def("active_devices", &driver::active_devices, NoGil());
+  m.def(
+      "wait_until_idle", [](int device) { driver::wait_until_idle(device, raise_pending_signals); },
+      "device"_a, NoGil());
+  m.def("release", &Context::release_all, NoGil());
+}
+
+void bind_gpu(py::module_& m) {
+  using kernels::Dtype, kernels::Operands, kernels::Shape;
+  py::class_<Shape>(m, "Shape")
+      .def(py::init<int, int, int, bool, int, int>(), "threads"_a, "unroll"_a, "fronts"_a,
+           "evict_last"_a, "tile_bytes"_a, "tiles_per_sm"_a);
+  py::enum_<Engine>(m, "Engine")
+      .value("ce", Engine::ce)
+      .value("sm", Engine::sm)
+      .value("tma", Engine::tma);
+  py::enum_<Dtype>(m, "Dtype")
+      .value("bfloat16", Dtype::bfloat16)
+      .value("float16", Dtype::float16)
+      .value("float32", Dtype::float32)
+      .value("float64", Dtype::float64);
+  py::class_<Operands>(m, "Operands")
+      .def(py::init<Dtype, u64, std::uintptr_t, std::uintptr_t>(), "dtype"_a, "length"_a, "a"_a,
+           "b"_a)
+      .def_readonly("a", &Operands::a);
+  py::class_<Sample>(m, "Sample")
+      .def_readonly("seconds", &Sample::seconds)
+      .def_readonly("gate_timed_out", &Sample::gate_timed_out)
+      .def_readonly("words", &Sample::words);
+  py::class_<Work>(m, "Work").def("sample", &sample, "gated"_a, NoGil());
+
+  bind_owner<Gpu>(m, "Gpu", "DeviceBuffer")
+      .def(py::init<int, std::optional<std::uintptr_t>>(), "device"_a, "stream"_a, NoGil())
+      .def_property_readonly("architecture", &Gpu::architecture)
+      .def_property_readonly("stream", &Gpu::stream)
+      .def("free_bytes", &Gpu::free_bytes, NoGil())
+      .def("upload", &Gpu::upload, "destination"_a, "host"_a, NoGil())
+      .def("flush", &Gpu::flush, NoGil())
+      .def("read", &Gpu::read, "walk"_a, "passes"_a, "cold"_a, "shape"_a, NoGil())
+      .def("write", &Gpu::write, "span"_a, "seed"_a, "cold"_a, "shape"_a, NoGil())
+      .def("copy", &Gpu::copy, "destination"_a, "source"_a, "cold"_a, "engine"_a, "shape"_a,
+           NoGil())
+      .def("generate", &Gpu::generate, "operands"_a, "seed"_a, NoGil())
+      .def("reference_dot", &Gpu::reference_dot, "operands"_a, "seed"_a, "magnitudes"_a, NoGil())
+      .def("dot", &Gpu::dot, "operands"_a, "wide"_a, "cold"_a, "shape"_a, NoGil());
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_core, m) {
+  bind_errors(m);
+  bind_pattern(m);
+  bind_cpu(m);
+  bind_devices(m);
+  bind_gpu(m);
+}

@@ -1,0 +1,93 @@
+#include "cuda/context.hpp"
+
+#include <map>
+#include <vector>
+
+#include "cuda/device.hpp"
+
+namespace gpumicro {
+namespace {
+
+// Never destroyed: at exit, or in a forked child, CUDA can no longer be called.
+auto& contexts = *new std::map<int, std::shared_ptr<Context>>;
+// Contexts whose device the caller reset. Their handles dangle, so they are never destroyed either.
+auto& abandoned = *new std::vector<std::shared_ptr<Context>>;
+
+Event make_event(int device) {
+  return {device, "cudaEventCreate", [](cudaEvent_t* out) { return cudaEventCreate(out); }};
+}
+
+}  // namespace
+
+std::shared_ptr<Context> Context::of(int device) {
+  std::shared_ptr<Context>& context = contexts[device];
+  if (context && !context->survived()) abandoned.push_back(std::move(context));
+  if (!context) context = std::make_shared<Context>(device);
+  return context;
+}
+
+void Context::release_all() {
+  for (auto& [device, context] : contexts) {
+    if (context && !context->survived()) abandoned.push_back(std::move(context));
+  }
+  contexts.clear();
+}
+
+Context::Context(int device)
+    : device_(device),
+      stream_(
+          device, "cudaStreamCreate",
+          [](cudaStream_t* out) { return cudaStreamCreateWithFlags(out, cudaStreamNonBlocking); }),
+      start_(make_event(device)),
+      stop_(make_event(device)),
+      gate_(device, "cudaHostAlloc",
+            [](void** out) {
+              return cudaHostAlloc(out, sizeof(kernels::GateFlags), cudaHostAllocMapped);
+            }),
+      tally_(device, kTallyRows * sizeof(Tally)) {
+  const Queue own = queue({});
+  architecture_ = kernels::architecture(own);
+  cuda_context_ = driver::current_context_id();
+}
+
+bool Context::survived() const {
+  try {
+    const driver::CurrentDevice current(device_);
+    return driver::current_context_id() == cuda_context_;
+  } catch (const CudaFailure&) {
+    return false;
+  }
+}
+
+Queue Context::queue(std::optional<std::uintptr_t> stream) const {
+  return {device_, stream ? reinterpret_cast<cudaStream_t>(*stream) : stream_.get(),
+          stream.has_value(), reinterpret_cast<u64*>(tally_.span().address)};
+}
+
+void Context::zero_tally(const Queue& queue) const {
+  queue.check(cudaMemsetAsync(queue.tally(), 0, tally_.span().size, queue.stream()),
+              "cudaMemsetAsync");
+}
+
+Tally Context::read_tally(const Queue& queue) const {
+  std::vector<Tally> rows(kTallyRows);
+  queue.check(cudaMemcpyAsync(rows.data(), queue.tally(), tally_.span().size,
+                              cudaMemcpyDeviceToHost, queue.stream()),
+              "cudaMemcpyAsync");
+  queue.wait();
+  Tally total{};
+  for (const Tally& row : rows) {
+    for (int word = 0; word < kTallyWords; ++word) total[word] += row[word];
+  }
+  return total;
+}
+
+Span Context::flush_buffer() {
+  if (flush_buffer_.span().size == 0) {
+    const u64 l2_bytes = device_attribute(cudaDevAttrL2CacheSize, device_);
+    flush_buffer_ = DeviceBuffer(device_, 2 * larger(l2_bytes, 1 << 20));
+  }
+  return flush_buffer_.span();
+}
+
+}  // namespace gpumicro

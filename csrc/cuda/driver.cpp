@@ -1,0 +1,126 @@
+#include "cuda/driver.hpp"
+
+#include <cuda.h>
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdint>
+#include <future>
+#include <string>
+#include <thread>
+
+#include "cuda/error.hpp"
+
+namespace gpumicro::driver {
+namespace {
+
+// Calls into libcuda if it is already loaded: the runtime, ours or the caller's, loads it.
+template <class Function, class... Arguments>
+cudaError_t call(const char* name, Arguments... arguments) {
+  void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (!library) return cudaErrorInitializationError;
+  auto* function = reinterpret_cast<Function*>(dlsym(library, name));
+  // The two APIs give their errors the same numbers.
+  const auto code =
+      function ? cudaError_t(function(arguments...)) : cudaErrorCallRequiresNewerDriver;
+  dlclose(library);
+  return code;
+}
+#define DRIVER(function, ...) call<decltype(function)>(#function, ##__VA_ARGS__)
+
+// The driver follows a stream handle as a pointer, so a made-up number would crash the process.
+bool could_be_stream(cudaStream_t stream) {
+  if (stream == nullptr || stream == cudaStreamLegacy || stream == cudaStreamPerThread) return true;
+  const std::uintptr_t page = sysconf(_SC_PAGESIZE);
+  const auto start = reinterpret_cast<std::uintptr_t>(stream) / page * page;
+  return msync(reinterpret_cast<void*>(start), 1, MS_ASYNC) == 0;
+}
+
+int device_of(CUcontext context) {
+  CUdevice device = -1;
+  if (DRIVER(cuCtxPushCurrent_v2, context) == cudaSuccess) {
+    DRIVER(cuCtxGetDevice, &device);
+    DRIVER(cuCtxPopCurrent_v2, &context);
+  }
+  return device;
+}
+
+cudaError_t synchronize(int device) {
+  CUcontext context = nullptr;
+  cudaError_t code = DRIVER(cuDevicePrimaryCtxRetain, &context, device);
+  if (code != cudaSuccess) return code;
+  code = DRIVER(cuCtxSetCurrent, context);
+  if (code == cudaSuccess) code = DRIVER(cuCtxSynchronize);
+  DRIVER(cuDevicePrimaryCtxRelease_v2, device);
+  return code;
+}
+
+}  // namespace
+
+CurrentDevice::CurrentDevice(int device) {
+  CUcontext previous = nullptr;
+  DRIVER(cuCtxGetCurrent, &previous);  // fails, leaving null, before CUDA has started
+  previous_ = previous;
+  check(cudaSetDevice(device), "cudaSetDevice", device);
+}
+
+CurrentDevice::~CurrentDevice() { DRIVER(cuCtxSetCurrent, static_cast<CUcontext>(previous_)); }
+
+unsigned long long current_context_id() {
+  unsigned long long id = 0;
+  DRIVER(cuCtxGetId, CUcontext{}, &id);
+  return id;
+}
+
+void check_stream(cudaStream_t stream, int device) {
+  CUcontext ours = nullptr, theirs = nullptr;
+  check(DRIVER(cuCtxGetCurrent, &ours), "cuCtxGetCurrent", device);
+  if (!could_be_stream(stream) || DRIVER(cuStreamGetCtx, stream, &theirs) != cudaSuccess) {
+    throw std::invalid_argument("stream must be a live CUDA stream, got the handle " +
+                                std::to_string(reinterpret_cast<std::uintptr_t>(stream)));
+  }
+  if (theirs != ours) {
+    const int owner = device_of(theirs);
+    throw std::invalid_argument("stream must belong to cuda:" + std::to_string(device) +
+                                ", got a stream of " +
+                                (owner == device ? "another context than its primary one"
+                                                 : "cuda:" + std::to_string(owner)));
+  }
+  cudaStreamCaptureStatus capture{};
+  check(cudaStreamIsCapturing(stream, &capture), "cudaStreamIsCapturing", device);
+  if (capture != cudaStreamCaptureStatusNone) {
+    throw std::invalid_argument("stream must run its work, got one that is capturing a CUDA graph");
+  }
+}
+
+int device_of_address(std::uintptr_t address) {
+  int device = -1;
+  DRIVER(cuPointerGetAttribute, &device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CUdeviceptr(address));
+  return device;
+}
+
+std::vector<int> active_devices() {
+  std::vector<int> devices;
+  int count = 0;
+  if (DRIVER(cuDeviceGetCount, &count) != cudaSuccess) return devices;
+  for (int device = 0; device < count; ++device) {
+    unsigned flags = 0;
+    int active = 0;
+    DRIVER(cuDevicePrimaryCtxGetState, device, &flags, &active);
+    if (active) devices.push_back(device);
+  }
+  return devices;
+}
+
+void wait_until_idle(int device, void (*poll)()) {
+  // CUDA cannot poll a whole device or interrupt the wait, so a thread of its own does the waiting.
+  std::packaged_task<cudaError_t()> wait([device] { return synchronize(device); });
+  std::future<cudaError_t> done = wait.get_future();
+  std::thread(std::move(wait)).detach();
+  while (done.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) poll();
+  check(done.get(), "waiting for the work already queued", device);
+}
+
+}  // namespace gpumicro::driver

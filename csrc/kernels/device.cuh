@@ -1,0 +1,95 @@
+// Device code that several kernels share.
+#pragma once
+
+#include <stdexcept>
+
+#include "kernels/launchers.hpp"
+
+namespace gpumicro::kernels {
+
+constexpr u32 kWholeWarp = ~0u;
+
+// The fast kernels give each block one tile: on an H100 that beat a grid-stride loop by 1 to 5%.
+inline u32 blocks_for(u64 items, u64 items_per_block) {
+  const u64 blocks = larger(ceil_div(items, items_per_block), 1);
+  if (blocks >> 31)
+    throw std::invalid_argument("the size needs more blocks than one launch can have");
+  return u32(blocks);
+}
+
+// Untimed kernels loop over a grid of this size, which fills any GPU.
+constexpr u32 kLoopThreads = 256, kLoopBlocks = 4096;
+inline u32 loop_blocks(u64 items) {
+  return blocks_for(smaller(items, kLoopThreads * kLoopBlocks), kLoopThreads);
+}
+
+__device__ inline u64 thread_index() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }
+__device__ inline u64 thread_count() { return u64(gridDim.x) * blockDim.x; }
+__device__ inline u64* own_row(u64* tally) { return tally + blockIdx.x % kTallyRows * kTallyWords; }
+
+__device__ inline u64 nanoseconds() {
+  u64 now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory");
+  return now;
+}
+
+template <class T>
+__device__ T warp_sum(T value) {
+  for (int distance = 16; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(kWholeWarp, value, distance);
+  return value;
+}
+
+// Adds every thread's value to tally[0]. One atomic a warp cost 2% of the read rate on an H200.
+__device__ inline void add_block_sum(u64* tally, u64 value) {
+  __shared__ u64 warps[32];
+  value = warp_sum(value);
+  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = value;
+  __syncthreads();
+  if (threadIdx.x >= 32) return;
+  value = warp_sum(threadIdx.x < blockDim.x / 32 ? warps[threadIdx.x] : 0);
+  if (threadIdx.x == 0) atomicAdd(own_row(tally), value);
+}
+
+#if __CUDA_ARCH__ >= 800
+__device__ inline u64 l2_policy(bool evict_last) {
+  u64 last, normal;
+  asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(last));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
+  return evict_last ? last : normal;
+}
+#endif
+
+// A load that pins its line in L2, where the GPU can. Such lines outlive ordinary traffic.
+__device__ inline uint4 load_pinning(const uint4* address) {
+#if __CUDA_ARCH__ >= 800
+  uint4 v;
+  asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(address), "l"(l2_policy(true)));
+  return v;
+#else
+  return __ldcg(address);
+#endif
+}
+
+// A span at any address, as aligned 16-byte vectors with up to 15 loose bytes on each side.
+struct Vectors {
+  explicit Vectors(Span span)
+      : head(smaller(-span.address % 16, span.size)),
+        count((span.size - head) / 16),
+        loose(span.size - 16 * count),
+        data(reinterpret_cast<ulonglong2*>(span.address + head)) {}
+
+  __device__ u64 loose_offset(u64 i) const { return i < head ? i : i + 16 * count; }
+
+  u64 head, count, loose;
+  ulonglong2* data;
+};
+
+__device__ inline ulonglong2 pattern_vector(Pattern pattern, u64 offset) {
+  if (offset % 8 == 0) return {pattern.word(offset / 8), pattern.word(offset / 8 + 1)};
+  return {pattern.bytes_at(offset), pattern.bytes_at(offset + 8)};
+}
+
+}  // namespace gpumicro::kernels

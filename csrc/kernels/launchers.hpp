@@ -1,0 +1,71 @@
+// Every kernel, behind plain C++. Launchers only queue work. Results go to the queue's tally,
+// which the caller zeroes first.
+#pragma once
+
+#include "cuda/queue.hpp"
+#include "pattern/damage.hpp"
+#include "pattern/walk.hpp"
+
+namespace gpumicro::kernels {
+
+// One way to launch a kernel. Python lists the candidates and picks by timing them.
+struct Shape {
+  int threads = 256;
+  int unroll = 1;           // read, SM copy: 16-byte accesses in flight per thread
+  int fronts = 1;           // SM copy: parts of the buffer that advance side by side
+  bool evict_last = false;  // copy: loads pin their lines in L2; follow the copy with unpin()
+  int tile_bytes = 0;       // TMA copy: bytes per block
+  int tiles_per_sm = 0;     // TMA copy: the most in flight
+};
+
+struct GateFlags {
+  volatile u32 open, timed_out;
+};
+
+// The compute capability that the loaded code was compiled for, as 90 for 9.0.
+// Throws where the build has no code for the device.
+int architecture(const Queue&);
+void gate(const Queue&, GateFlags*, u64 timeout_ns);
+
+void flush(const Queue&, Span flush_buffer);
+void unpin(const Queue&, Span);
+
+// tally[0]: the checksum, times `passes`. The span starts on a 16-byte boundary.
+void read(const Queue&, const Walk&, u32 passes, Shape);
+void expected_checksum(const Queue&, const Walk&, Pattern);  // tally[0]
+void fill_table(const Queue&, const Walk&);
+
+void write(const Queue&, Span, Pattern, Shape);
+
+// Both spans start on a 16-byte boundary.
+void copy_sm(const Queue&, Span destination, Span source, Shape);
+void copy_tma(const Queue&, Span destination, Span source, Shape);
+
+void count_mismatches(const Queue&, const Region&);                 // tally[0]: 0 if none
+void census(const Queue&, const Region&);                           // tally: a Census
+void find_change(const Queue&, const Region&, u64 from, u64 kind);  // tally[0]: ~word, or 0
+void inspect(const Queue&, const Region&, u64 word);                // tally: an Inspection
+
+void link(const Queue&, const Chain&);
+void chase(const Queue&, const Chain&, u64 start, u32 steps);  // tally: a Chase
+
+enum class Dtype { bfloat16, float16, float32, float64 };
+
+struct Operands {
+  Dtype dtype;
+  u64 length;
+  std::uintptr_t a, b;
+};
+
+// The dot kernels leave an exact sum in the tally: word i, signed, counts units of
+// 2^(32 i - 1075). The three words after those count +infinities, -infinities and NaNs.
+constexpr int kSumWords = 66;
+
+// `wide` multiplies in float64, for data whose products leave the range of float32.
+void dot(const Queue&, const Operands&, bool wide, Shape);
+void generate(const Queue&, const Operands&, Pattern);
+// The same sum, or that of the products' magnitudes, by a slow and separate route.
+// Given the pattern that generated the operands, it does not read them.
+void reference_dot(const Queue&, const Operands&, const Pattern* generated, bool magnitudes);
+
+}  // namespace gpumicro::kernels

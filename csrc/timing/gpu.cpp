@@ -1,0 +1,174 @@
+#include "timing/gpu.hpp"
+
+#include <cstring>
+
+namespace gpumicro {
+namespace {
+
+constexpr int kDotWords = kernels::kSumWords + 3;
+constexpr kernels::Shape kFillShape{256, 2};  // within 0.2% of the best on an H100 and an H200
+
+void copy_ce(const Queue& queue, Span destination, Span source) {
+  queue.check(cudaMemcpyAsync(destination.bytes(), source.bytes(), source.size, cudaMemcpyDefault,
+                              queue.stream()),
+              "cudaMemcpyAsync");
+}
+
+}  // namespace
+
+Gpu::Gpu(int device, std::optional<std::uintptr_t> stream)
+    : context_(Context::of(device)), stream_(stream) {
+  context_->queue(stream_);  // refuses a wrong stream before any work is done
+}
+
+void Gpu::run(const Work::Step& step) const {
+  const Queue queue = context_->queue(stream_);
+  step(queue);
+  queue.wait();
+}
+
+template <class Result>
+Result Gpu::tallied(const Work::Step& step) const {
+  static_assert(sizeof(Result) <= sizeof(Tally));
+  const Queue queue = context_->queue(stream_);
+  context_->zero_tally(queue);
+  step(queue);
+  Result result;
+  std::memcpy(&result, context_->read_tally(queue).data(), sizeof result);
+  return result;
+}
+
+std::uintptr_t Gpu::stream() const {
+  return reinterpret_cast<std::uintptr_t>(context_->queue(stream_).stream());
+}
+
+u64 Gpu::free_bytes() const {
+  std::size_t free = 0, total = 0;
+  context_->flush_buffer();  // so that it is not counted as free
+  const Queue queue = context_->queue({});
+  queue.check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return free;
+}
+
+DeviceBuffer Gpu::allocate(u64 size) const { return {context_->device(), size}; }
+
+void Gpu::upload(Span destination, Span host) const {
+  run([&](const Queue& queue) { copy_ce(queue, destination, host); });
+}
+
+void Gpu::flush() const {
+  const Span buffer = context_->flush_buffer();
+  const Queue queue = context_->queue(stream_);
+  kernels::flush(queue, buffer);
+  if (!stream_) queue.wait();
+}
+
+void Gpu::fill(Span span, u64 seed) const {
+  run([&](const Queue& queue) { kernels::write(queue, span, Pattern::of(seed), kFillShape); });
+}
+
+void Gpu::clear(Span span) const {
+  run([&](const Queue& queue) {
+    queue.check(cudaMemsetAsync(span.bytes(), kSentinel, span.size, queue.stream()),
+                "cudaMemsetAsync");
+  });
+}
+
+bool Gpu::matches(const Region& region) const {
+  return tallied<u64>([&](const Queue& queue) { kernels::count_mismatches(queue, region); }) == 0;
+}
+
+Census Gpu::census(const Region& region) const {
+  return tallied<Census>([&](const Queue& queue) { kernels::census(queue, region); });
+}
+
+u64 Gpu::find_change(const Region& region, u64 from, u64 kind) const {
+  const u64 not_first =
+      tallied<u64>([&](const Queue& queue) { kernels::find_change(queue, region, from, kind); });
+  return smaller(~not_first, region.end_word());
+}
+
+Inspection Gpu::inspect(const Region& region, u64 word) const {
+  return tallied<Inspection>([&](const Queue& queue) { kernels::inspect(queue, region, word); });
+}
+
+void Gpu::fill_table(const Walk& walk) const {
+  run([&](const Queue& queue) { kernels::fill_table(queue, walk); });
+}
+
+u64 Gpu::expected_checksum(const Walk& walk, u64 seed) const {
+  return tallied<u64>(
+      [&](const Queue& queue) { kernels::expected_checksum(queue, walk, Pattern::of(seed)); });
+}
+
+Work::Step Gpu::flushing(bool cold) const {
+  if (!cold) return {};
+  return [buffer = context_->flush_buffer()](const Queue& queue) { kernels::flush(queue, buffer); };
+}
+
+Work Gpu::read(const Walk& walk, u32 passes, bool cold, kernels::Shape shape) const {
+  const auto timed = [=](const Queue& queue) { kernels::read(queue, walk, passes, shape); };
+  return {context_, stream_, flushing(cold), timed, {}, 1};
+}
+
+// A cold write or copy follows the same kind of work on the flush buffer. It then starts with as
+// much unwritten data in L2 as it ends with, and so pays for every byte that it counts.
+Work Gpu::write(Span span, u64 seed, bool cold, kernels::Shape shape) const {
+  Work work{context_, stream_, {}, {}, {}};
+  work.timed = [=](const Queue& queue) { kernels::write(queue, span, Pattern::of(seed), shape); };
+  if (cold) {
+    work.before = [=, buffer = context_->flush_buffer()](const Queue& queue) {
+      kernels::flush(queue, buffer);
+      kernels::write(queue, buffer, Pattern::of(~seed), shape);
+    };
+  }
+  return work;
+}
+
+Work Gpu::copy(Span destination, Span source, bool cold, Engine engine,
+               kernels::Shape shape) const {
+  Work work{context_, stream_, {}, {}, {}};
+  work.timed = [=](const Queue& queue) {
+    if (engine == Engine::ce) return copy_ce(queue, destination, source);
+    (engine == Engine::sm ? kernels::copy_sm : kernels::copy_tma)(queue, destination, source,
+                                                                  shape);
+  };
+  if (cold) {
+    work.before = [buffer = context_->flush_buffer()](const Queue& queue) {
+      const u64 half = buffer.size / 32 * 16;
+      kernels::flush(queue, buffer);
+      kernels::copy_sm(queue, {buffer.address + half, half}, {buffer.address, half}, {});
+    };
+  }
+  if (shape.evict_last) work.after = [=](const Queue& queue) { kernels::unpin(queue, source); };
+  return work;
+}
+
+void Gpu::link(Span span) const {
+  run([&](const Queue& queue) { kernels::link(queue, Chain(span)); });
+}
+
+Chase Gpu::chase(Span span, u64 start, u32 steps) const {
+  return tallied<Chase>(
+      [&](const Queue& queue) { kernels::chase(queue, Chain(span), start, steps); });
+}
+
+void Gpu::generate(const kernels::Operands& operands, u64 seed) const {
+  run([&](const Queue& queue) { kernels::generate(queue, operands, Pattern::of(seed)); });
+}
+
+std::vector<u64> Gpu::reference_dot(const kernels::Operands& operands, std::optional<u64> seed,
+                                    bool magnitudes) const {
+  const Pattern pattern = Pattern::of(seed.value_or(0));
+  const auto tally = tallied<Tally>([&](const Queue& queue) {
+    kernels::reference_dot(queue, operands, seed ? &pattern : nullptr, magnitudes);
+  });
+  return {tally.begin(), tally.begin() + kDotWords};
+}
+
+Work Gpu::dot(const kernels::Operands& operands, bool wide, bool cold, kernels::Shape shape) const {
+  const auto timed = [=](const Queue& queue) { kernels::dot(queue, operands, wide, shape); };
+  return {context_, stream_, flushing(cold), timed, {}, kDotWords};
+}
+
+}  // namespace gpumicro

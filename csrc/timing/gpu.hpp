@@ -1,0 +1,52 @@
+// What one GPU can do to its memory: untimed jobs that finish before they return, and Work to time.
+#pragma once
+
+#include "timing/sample.hpp"
+
+namespace gpumicro {
+
+enum class Engine { ce, sm, tma };
+
+class Gpu {
+ public:
+  Gpu(int device, std::optional<std::uintptr_t> stream);
+
+  int architecture() const { return context_->architecture(); }
+  std::uintptr_t stream() const;
+  u64 free_bytes() const;
+  DeviceBuffer allocate(u64 size) const;
+  void upload(Span destination, Span host) const;
+  void flush() const;  // only queued, on a caller's stream
+
+  void fill(Span span, u64 seed) const;
+  void clear(Span span) const;
+  bool matches(const Region& region) const;
+  Census census(const Region& region) const;
+  u64 find_change(const Region& region, u64 from, u64 kind) const;
+  Inspection inspect(const Region& region, u64 word) const;
+
+  void fill_table(const Walk& walk) const;
+  u64 expected_checksum(const Walk& walk, u64 seed) const;
+  Work read(const Walk& walk, u32 passes, bool cold, kernels::Shape shape) const;
+  Work write(Span span, u64 seed, bool cold, kernels::Shape shape) const;
+  Work copy(Span destination, Span source, bool cold, Engine engine, kernels::Shape shape) const;
+
+  void link(Span span) const;
+  Chase chase(Span span, u64 start, u32 steps) const;
+
+  void generate(const kernels::Operands& operands, u64 seed) const;
+  std::vector<u64> reference_dot(const kernels::Operands& operands, std::optional<u64> seed,
+                                 bool magnitudes) const;
+  Work dot(const kernels::Operands& operands, bool wide, bool cold, kernels::Shape shape) const;
+
+ private:
+  void run(const Work::Step& step) const;
+  template <class Result>
+  Result tallied(const Work::Step& step) const;
+  Work::Step flushing(bool cold) const;
+
+  std::shared_ptr<Context> context_;
+  std::optional<std::uintptr_t> stream_;
+};
+
+}  // namespace gpumicro
