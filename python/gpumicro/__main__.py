@@ -1,0 +1,3 @@
+from gpumicro.cli.app import main
+
+main()

@@ -1,0 +1,75 @@
+"""What a command prints, and the status that it exits with."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+
+import typer
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from gpumicro.diagnose.survey import status_of
+from gpumicro.render import terminal
+from gpumicro.results.errors import CorruptionError, GpumicroError
+from gpumicro.results.record import Record
+from gpumicro.results.survey import Status
+
+FAULT, BAD_INPUT, NO_GPU, INCONCLUSIVE, INTERRUPTED = 1, 2, 3, 4, 130
+_BY_SEVERITY: dict[Status, int] = {
+    "corrupt": FAULT,
+    "failed": FAULT,
+    "unusable": NO_GPU,
+    "not-run": INCONCLUSIVE,
+}
+
+
+def exit_status(statuses: Iterable[Status]) -> int:
+    seen = set(statuses)
+    return next((code for status, code in _BY_SEVERITY.items() if status in seen), 0)
+
+
+def show(result: Record, rendered: RenderableType, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    else:
+        console = Console(highlight=False)
+        with console.capture() as captured:
+            console.print(rendered)
+        print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+@contextlib.contextmanager
+def expected_errors() -> Iterator[None]:
+    """Ends the command with a message, not a traceback."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise typer.Exit(INTERRUPTED) from None
+    except (GpumicroError, ValueError) as error:
+        console = Console(stderr=True, highlight=False)
+        console.print(terminal.text(f"gpumicro: {error}"), soft_wrap=True)
+        if isinstance(error, CorruptionError):
+            console.print(terminal.damage(error.verification))
+        status = status_of(error) if isinstance(error, GpumicroError) else "not-run"
+        # A single measurement that cannot be run was asked for wrongly.
+        raise typer.Exit(BAD_INPUT if status == "not-run" else exit_status([status])) from None
+
+
+@contextlib.contextmanager
+def progress_bar(first: str) -> Iterator[Callable[[int, int, str], None]]:
+    """On stderr, if that is a terminal. It is drawn between measurements, never during one."""
+    console = Console(stderr=True)
+    with Progress(
+        TextColumn("{task.description:<20}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.file.isatty(),
+    ) as bar:
+        task = bar.add_task(first, total=1)
+        yield lambda done, total, name: bar.update(
+            task, completed=done, total=total, description=name, refresh=True
+        )

@@ -1,0 +1,1 @@
+"""Chooses what to measure on a whole machine."""

@@ -1,0 +1,1 @@
+"""Physical limits, as pure functions."""

@@ -1,0 +1,1 @@
+"""Checks arguments, plans the work, and calls the extension."""

@@ -1,0 +1,69 @@
+import functools
+
+from gpumicro import _core
+from gpumicro.measure.owner import PAST_CACHE, Owner
+from gpumicro.measure.places import HostMemory, label
+from gpumicro.measure.sampling import Steadiness, Timing
+from gpumicro.measure.variants import Variant
+from gpumicro.results.errors import OutOfMemoryError, UnsupportedError
+from gpumicro.results.units import MIB, format_size
+from gpumicro.system import host
+
+
+class CpuOwner(Owner):
+    # Host memory is shared with the operating system and, in a cloud, with other tenants.
+    steadiness = Steadiness(least_samples=5, tolerance=0.02, noisy=0.15, jitter_s=1e-6)
+    default_share = 0.5
+    chase_steps = 65536  # 70 µs in L1
+
+    native: _core.Cpu
+
+    def __init__(self, memory: HostMemory) -> None:
+        super().__init__(label(memory))
+        self._node = memory.node
+        self._cpus = host.usable_cpus(memory.node)
+        self.native = _core.Cpu(self._cpus, memory.node)
+
+    @functools.cached_property
+    def cache_bytes(self) -> int:
+        return host.cache_bytes(self._cpus) or 64 * MIB  # where sysfs does not say, a large guess
+
+    @property
+    def default_size(self) -> int:
+        return max(512 * MIB, PAST_CACHE * self.cache_bytes)
+
+    def allocate(self, size: int) -> _core.Span:
+        try:
+            return super().allocate(size)
+        except MemoryError:
+            raise OutOfMemoryError(f"the host refused {format_size(size)}: see ulimit -v") from None
+        except OSError as error:
+            raise UnsupportedError(f"{self.name} cannot be used here: {error.strerror}") from None
+
+    def free_bytes(self) -> int:
+        return host.available_bytes(self._node)
+
+    def throttle_reasons(self) -> set[str]:
+        return set()
+
+    def timer(self, gated: bool) -> str:
+        return "wall clock"
+
+    def variants(self, job: str, size: int) -> list[Variant]:
+        return [Variant("cpu", threads=self.native.threads_for(size))]
+
+    def read(
+        self, walk: _core.Walk, passes: int, cold: bool, variant: Variant, gated: bool
+    ) -> Timing:
+        sample = self.native.read(walk, passes, cold)
+        return Timing(sample.seconds, words=[sample.checksum])
+
+    def write(
+        self, span: _core.Span, seed: int, cold: bool, variant: Variant, gated: bool
+    ) -> Timing:
+        return Timing(self.native.write(span, seed, cold).seconds)
+
+    def copy(
+        self, to: _core.Span, source: _core.Span, cold: bool, variant: Variant, gated: bool
+    ) -> Timing:
+        return Timing(self.native.copy(to, source, cold).seconds)

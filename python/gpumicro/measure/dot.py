@@ -1,0 +1,161 @@
+"""The dot product: a real computation that should run at the read ceiling."""
+
+from gpumicro import _core
+from gpumicro.measure import arguments, arrays, exact, places, streams, turns
+from gpumicro.measure.arrays import Array
+from gpumicro.measure.gpu_owner import GpuOwner, time_work
+from gpumicro.measure.owner import PAST_CACHE, Owner
+from gpumicro.measure.sampling import Budget, Timing
+from gpumicro.measure.variants import Variant
+from gpumicro.measure.walks import Access
+from gpumicro.results.bandwidth import Dot
+from gpumicro.results.device import Device
+from gpumicro.results.errors import CorruptionError
+from gpumicro.results.verification import Verification
+
+_ITEMSIZES = {"bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}
+_LONGEST = 1 << 60
+_DATA_SEED = 1  # fixed, so that the value is the same on every run
+
+
+def dot(
+    a: object = None,
+    b: object = None,
+    *,
+    n: int | None = None,
+    dtype: object = None,
+    device: object = None,
+    cold: bool = True,
+    samples: int | None = None,
+    max_time_s: float | None = None,
+    stream: object = None,
+) -> Dot:
+    """Computes a dot product on a GPU, and measures how fast its inputs are read.
+
+    Give two contiguous arrays of one shape and type, which are taken as flat vectors; host arrays
+    are uploaded first, untimed. Or give neither, for `n` elements of `dtype` (bfloat16, float16,
+    float32 or float64; by default bfloat16) of gpumicro's own.
+    """
+    if (a is None) != (b is None):
+        raise TypeError(f"dot needs both arrays or neither, got only {'a' if b is None else 'b'}")
+    length = None if n is None else arguments.integer("n", n, 0, _LONGEST)
+    kind = None if dtype is None else _dtype_name(dtype)
+    cold = arguments.flag("cold", cold)
+    budget, parsed = Budget.parse(samples, max_time_s), streams.parse(stream)
+    given = [] if a is None else [arrays.borrow(a, "a"), arrays.borrow(b, "b")]
+    if given:
+        length, kind = _agree(given[0], given[1], length, kind)
+    kind = kind or "bfloat16"
+    pair_bytes = 2 * _ITEMSIZES[kind]
+
+    with turns.take_gpu(_choose_gpu(given, device), parsed) as owner:
+        seed = None if given else _DATA_SEED
+        if given and length is not None:
+            owner.require(sum(x.span.size for x in given if not isinstance(x.place, Device)))
+            first, second = (_on_gpu(owner, array) for array in given)
+        else:
+            length = owner.fit(None if length is None else length * pair_bytes) // pair_bytes
+            first, second = (owner.allocate(max(length * pair_bytes // 2, 1)).address for _ in "ab")
+        operands = _core.Operands(getattr(_core.Dtype, kind), length, first, second)
+        if seed is not None:
+            owner.native.generate(operands, seed)
+        if (first | second) % 16:
+            owner.warnings.append("an array is not aligned to 16 bytes, which slows its reading")
+
+        size = length * pair_bytes
+        reference = exact.to_float(owner.native.reference_dot(operands, seed, magnitudes=False))
+        magnitude = exact.to_float(owner.native.reference_dot(operands, seed, magnitudes=True))
+        wide = kind == "float64" or exact.needs_float64(magnitude)
+        if wide and kind != "float64":
+            owner.warnings.append("the products leave float32's range, so slower float64 was used")
+        values: list[float] = []
+
+        def trial(variant: Variant, gated: bool) -> Timing:
+            timing = time_work(owner.native.dot(operands, wide, cold, variant.shape()), gated)
+            value = exact.to_float(timing.words)
+            if not exact.agrees(value, reference, magnitude, size, wide):
+                raise _mismatch(owner, size, f"{value!r}, and a separate sum gave {reference!r}")
+            if values and value.hex() != values[0].hex():
+                raise _mismatch(owner, size, f"{values[0]!r} and then {value!r}")
+            values.append(value)
+            return timing
+
+        state = f"{'cold' if cold else 'warm'} cache"
+        winner, latency = owner.measure(trial, owner.variants("dot", size), budget, state=state)
+        # As in dot(x, x): a cache serves the second reading of the bytes that both vectors hold.
+        nbytes = size // 2 + min(abs(first - second), size // 2)
+        cached = not cold and nbytes < PAST_CACHE * owner.cache_bytes
+        return Dot(
+            operation="dot",
+            engine=winner.engine,
+            size=size,
+            nbytes=nbytes,
+            payload_bytes=nbytes,
+            convention="bytes of both vectors, shared bytes once",
+            peak_gbps=None if cached else owner.peak_gbps,
+            verification=Verification(ok=True, method="recomputed", checked_bytes=size),
+            latency=latency,
+            value=values[0],
+            n=length,
+            dtype=kind,
+        )
+
+
+def _dtype_name(dtype: object) -> str:
+    """Takes a name, or a type of torch, numpy or cupy."""
+    name = getattr(dtype, "__name__", None) or str(dtype)
+    return arguments.choice("dtype", name.removeprefix("torch."), _ITEMSIZES)
+
+
+def _agree(a: Array, b: Array, length: int | None, kind: str | None) -> tuple[int, str]:
+    for what, first, second in (
+        ("shape", a.layout.shape, b.layout.shape),
+        ("dtype", a.layout.dtype, b.layout.dtype),
+    ):
+        if first != second:
+            raise ValueError(f"a and b must have the same {what}, got {first} and {second}")
+    arguments.choice("the arrays' dtype", a.layout.dtype, _ITEMSIZES)
+    for name, asked, found in (("n", length, a.length), ("dtype", kind, a.layout.dtype)):
+        if asked not in (None, found):
+            raise ValueError(f"{name} must be None or the arrays' own, {found}, got {asked}")
+    return a.length, a.layout.dtype
+
+
+def _choose_gpu(given: list[Array], device: object) -> Device:
+    gpus = [array.place for array in given if isinstance(array.place, Device)]
+    if device is not None or not gpus:
+        gpus.append(places.gpu_only(0 if device is None else device, "dot"))
+    if len(names := dict.fromkeys(map(places.label, gpus))) > 1:
+        raise ValueError(f"a, b and device must name one GPU, got {' and '.join(names)}")
+    return gpus[0]
+
+
+def _on_gpu(owner: GpuOwner, array: Array) -> int:
+    """The address of the array, or of a verified copy of it, in the GPU's memory."""
+    span = array.span
+    if isinstance(array.place, Device):
+        if span.address % array.layout.itemsize:
+            raise ValueError(f"an array must be aligned to its elements, got {span.address:#x}")
+        return span.address
+    if span.size == 0:
+        return 0
+    uploaded = owner.allocate(span.size)
+    owner.native.upload(uploaded, span)
+    with turns.take(array.place) as cpu:
+        sent = _checksum(cpu, span)
+    if sent != _checksum(owner, uploaded):
+        verification = Verification(ok=False, method="checksum", checked_bytes=span.size)
+        raise CorruptionError(f"An array changed on its way to {owner.name}.", verification)
+    return uploaded.address
+
+
+def _checksum(owner: Owner, span: _core.Span) -> int:
+    variant = owner.variants("coalesced", span.size)[0]
+    return owner.read(Access().walk(owner, span), 1, False, variant, False).words[0]
+
+
+def _mismatch(owner: GpuOwner, size: int, what: str) -> CorruptionError:
+    return CorruptionError(
+        f"The dot product on {owner.name} gave {what}: its inputs changed, or were read wrongly.",
+        Verification(ok=False, method="recomputed", checked_bytes=size),
+    )

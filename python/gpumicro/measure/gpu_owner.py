@@ -1,0 +1,67 @@
+from gpumicro import _core
+from gpumicro.measure import variants
+from gpumicro.measure.owner import Owner
+from gpumicro.measure.places import label
+from gpumicro.measure.sampling import Steadiness, Timing
+from gpumicro.measure.variants import Variant
+from gpumicro.results.device import Device
+from gpumicro.results.units import GIB
+from gpumicro.system import nvml
+
+
+class GpuOwner(Owner):
+    # On an H100, samples of a ceiling spread over 0.1%, and short ones over a few hundred ns.
+    steadiness = Steadiness(least_samples=11, tolerance=0.0005, noisy=0.02, jitter_s=1e-6)
+    default_share = 0.9
+    chase_steps = 8192  # 140 µs in L1: long against %globaltimer's 1 µs tick before Hopper
+
+    native: _core.Gpu
+
+    def __init__(self, device: Device, stream: int | None) -> None:
+        super().__init__(label(device))
+        self.device = device
+        self.native = _core.Gpu(device.index, stream)
+        self.peak_gbps = device.peak_gbps
+
+    @property
+    def cache_bytes(self) -> int:
+        return self.device.l2_bytes
+
+    @property
+    def default_size(self) -> int:
+        # Starting and draining a kernel costs about 4 µs: 0.3% of 1.25 ms at the pin rate.
+        enough = (self.peak_gbps or 0) * 1e9 * 1.25e-3
+        return next((n * GIB for n in (1, 2, 4) if n * GIB >= enough), 8 * GIB)
+
+    def free_bytes(self) -> int:
+        return self.native.free_bytes()
+
+    def throttle_reasons(self) -> set[str]:
+        return nvml.throttle_reasons(self.device.pci_bus_id)
+
+    def timer(self, gated: bool) -> str:
+        return "gated events" if gated else "events with no gate"
+
+    def variants(self, job: str, size: int) -> list[Variant]:
+        return variants.for_gpu(job, self.native.architecture)
+
+    def read(
+        self, walk: _core.Walk, passes: int, cold: bool, variant: Variant, gated: bool
+    ) -> Timing:
+        return time_work(self.native.read(walk, passes, cold, variant.shape()), gated)
+
+    def write(
+        self, span: _core.Span, seed: int, cold: bool, variant: Variant, gated: bool
+    ) -> Timing:
+        return time_work(self.native.write(span, seed, cold, variant.shape()), gated)
+
+    def copy(
+        self, to: _core.Span, source: _core.Span, cold: bool, variant: Variant, gated: bool
+    ) -> Timing:
+        engine = getattr(_core.Engine, variant.engine)
+        return time_work(self.native.copy(to, source, cold, engine, variant.shape()), gated)
+
+
+def time_work(work: _core.Work, gated: bool) -> Timing:
+    sample = work.sample(gated)
+    return Timing(sample.seconds, sample.gate_timed_out, sample.words)

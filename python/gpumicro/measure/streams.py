@@ -1,0 +1,30 @@
+"""A caller's `stream=`."""
+
+import numbers
+from typing import Any, NamedTuple
+
+from gpumicro.measure import arguments
+from gpumicro.results.units import show
+
+
+class Stream(NamedTuple):
+    handle: int
+    device: int | None  # where the object says; a default stream's handle does not
+
+
+def parse(stream: Any) -> Stream | None:
+    """Takes torch's and cupy's streams, any object with `__cuda_stream__`, or a raw handle."""
+    if stream is None:
+        return None
+    if hasattr(stream, "__cuda_stream__"):
+        protocol = stream.__cuda_stream__
+        handle = (protocol() if callable(protocol) else protocol)[1]
+    elif isinstance(stream, numbers.Integral):
+        handle = stream
+    elif (handle := getattr(stream, "cuda_stream", getattr(stream, "ptr", None))) is None:
+        raise TypeError(f"stream must be a CUDA stream or its handle, got {show(stream)}")
+    device = getattr(stream, "device_index", getattr(stream, "device_id", None))
+    return Stream(
+        arguments.integer("a stream's handle", handle, 0, (1 << 63) - 1),
+        device if isinstance(device, int) and device >= 0 else None,
+    )

@@ -1,0 +1,55 @@
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from gpumicro.results.bandwidth import Bandwidth
+from gpumicro.results.errors import CorruptionError, GpumicroError, NoDeviceError
+from gpumicro.results.latency import Latency
+from gpumicro.results.sweep import Point, Sweep
+from gpumicro.results.units import show
+
+_MOST_POINTS = 100_000
+
+
+def sweep(fn: Callable[..., Bandwidth | Latency], /, **axes: Any) -> Sweep:
+    """Calls `fn(**point)` at every point of a grid, e.g. `sweep(read, size=["1MiB", "1GiB"])`.
+
+    A list, or another iterable that is not text, is an axis; any other value is the same at every
+    point. A point that fails records why, and the rest are still measured. If no point was valid,
+    or had a GPU to run on, the first one's error is raised.
+    """
+    if not callable(fn):
+        raise TypeError(f"fn must be a function such as gpumicro.read, got {show(fn)}")
+    grid = {name: _values(name, axis) for name, axis in axes.items()}
+    if math.prod(map(len, grid.values())) > _MOST_POINTS:
+        raise ValueError(f"a sweep must have at most {_MOST_POINTS:,} points, got more")
+    points: list[Point] = []
+    first_refusal: Exception | None = None
+    refusals = 0
+    for values in itertools.product(*grid.values()):
+        parameters = dict(zip(grid, values, strict=True))
+        try:
+            result = fn(**parameters)
+        except (GpumicroError, ValueError, TypeError) as error:
+            verification = error.verification if isinstance(error, CorruptionError) else None
+            points.append(
+                Point(parameters=parameters, reason=str(error), verification=verification)
+            )
+            if isinstance(error, ValueError | TypeError | NoDeviceError):
+                first_refusal, refusals = first_refusal or error, refusals + 1
+            continue
+        if not isinstance(result, Bandwidth | Latency):
+            raise TypeError(f"fn must return a Bandwidth or a Latency, got {show(result)}")
+        points.append(Point(parameters=parameters, result=result))
+    if first_refusal and refusals == len(points):
+        raise first_refusal
+    return Sweep(points=tuple(points))
+
+
+def _values(name: str, axis: object) -> list[object]:
+    if isinstance(axis, str | bytes | Mapping | type) or not isinstance(axis, Iterable):
+        return [axis]
+    if not (values := list(itertools.islice(axis, _MOST_POINTS + 1))):
+        raise ValueError(f"the axis {name} must have at least one value, got none")
+    return values

@@ -1,0 +1,77 @@
+"""Calls take turns: one at a time in a process, so that none is timed against another."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+
+from gpumicro import _core
+from gpumicro.measure import places, streams
+from gpumicro.measure.cpu_owner import CpuOwner
+from gpumicro.measure.gpu_owner import GpuOwner
+from gpumicro.measure.owner import Owner
+from gpumicro.measure.places import HostMemory, Place
+from gpumicro.measure.streams import Stream
+from gpumicro.results.device import Device
+from gpumicro.system import cuda, nvml
+
+_turn = threading.RLock()
+
+
+def _renew_turn() -> None:
+    global _turn
+    _turn = threading.RLock()  # the thread that held it does not exist in the child
+
+
+os.register_at_fork(after_in_child=_renew_turn)
+
+
+def take(place: Place, stream: Stream | None = None) -> contextlib.AbstractContextManager[Owner]:
+    """The place's owner, for one turn."""
+    if isinstance(place, Device):
+        return take_gpu(place, stream)
+    if stream is not None:
+        raise ValueError(f"stream must be None for {places.label(place)}, got a stream")
+    return _take_cpu(place)
+
+
+@contextlib.contextmanager
+def take_gpu(gpu: Device, stream: Stream | None = None, *, wait: bool = True) -> Iterator[GpuOwner]:
+    """With `wait`, the GPU first finishes all the work that is queued on it."""
+    if stream and stream.device not in (None, gpu.index):
+        raise ValueError(
+            f"stream must belong to cuda:{gpu.index}, got a stream of cuda:{stream.device}"
+        )
+    handle = stream.handle if stream else None
+    with _turn, cuda.public_errors(), contextlib.closing(GpuOwner(gpu, handle)) as owner:
+        if wait:
+            _core.wait_until_idle(gpu.index)
+        yield owner
+
+
+@contextlib.contextmanager
+def _take_cpu(memory: HostMemory) -> Iterator[CpuOwner]:
+    with _turn, contextlib.closing(CpuOwner(memory)) as owner:
+        yield owner
+
+
+def flush_l2(device: object = 0, *, stream: object = None) -> None:
+    """Leaves the GPU's L2 cache cold and clean, by reading a buffer twice its size.
+
+    With `stream`, the flush is queued there and the call returns at once. Without, it follows all
+    work queued on the GPU, and is over when the call returns.
+    """
+    parsed = streams.parse(stream)
+    with take_gpu(places.gpu_only(device, "flush_l2"), parsed, wait=parsed is None) as owner:
+        owner.native.flush()
+
+
+def release() -> None:
+    """Frees all that gpumicro holds. The next call sets up what it needs again.
+
+    The CUDA context stays, since it is shared with the rest of the process.
+    """
+    with _turn:
+        if not cuda.was_forked():
+            _core.release()
+            nvml.release()

@@ -1,0 +1,87 @@
+"""The ways to run each job. The best differs even between cards with the same chip, so the
+sampler times each one on the card at hand. Each is here because it was at or near the top on an
+H100 or an H200, or is the plain form that any GPU runs well. The likeliest come first.
+"""
+
+from dataclasses import dataclass
+
+from gpumicro import _core
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The fields after `engine` are those of `Shape` in csrc/kernels/launchers.hpp."""
+
+    engine: str = "sm"
+    threads: int = 256
+    unroll: int = 1
+    fronts: int = 1
+    evict_last: bool = False
+    tile_bytes: int = 0
+    tiles_per_sm: int = 0
+
+    def shape(self) -> _core.Shape:
+        return _core.Shape(
+            self.threads,
+            self.unroll,
+            self.fronts,
+            self.evict_last,
+            self.tile_bytes,
+            self.tiles_per_sm,
+        )
+
+    def __str__(self) -> str:
+        if self.engine == "cpu":
+            return f"{self.threads} CPU thread{'s' * (self.threads > 1)}"
+        if self.engine == "ce":
+            return "cudaMemcpyAsync"
+        if self.engine == "tma":
+            details = [f"{self.tiles_per_sm} tiles of {self.tile_bytes // 1024} KiB an SM"]
+        else:
+            details = [f"{self.threads} threads x {self.unroll}"]
+        details += [f"{self.fronts} fronts"] * (self.fronts > 1) + ["evict-last"] * self.evict_last
+        return f"{self.engine.upper()} kernel ({', '.join(details)})"
+
+
+_SCATTERED = tuple(Variant(threads=threads, unroll=4) for threads in (256, 128, 512))
+
+BY_JOB = {
+    "coalesced": (
+        Variant(threads=256, unroll=8),
+        Variant(threads=128, unroll=4),
+        Variant(threads=512, unroll=8),
+        Variant(threads=256, unroll=4),
+    ),
+    "strided": _SCATTERED,
+    "random": _SCATTERED,
+    "gather": _SCATTERED,
+    "write": (
+        Variant(threads=256),
+        Variant(threads=512, unroll=2),
+        Variant(threads=1024),
+        Variant(threads=128, unroll=2),
+    ),
+    "dot": tuple(Variant(threads=threads, unroll=4) for threads in (512, 256, 128)),
+    # Evict-last loads gain 0.5 points of the pin rate on an H100, and 1.4 on an H200.
+    "copy": (
+        Variant("ce"),
+        Variant(threads=1024, fronts=2, evict_last=True),
+        Variant(threads=1024, evict_last=True),
+        Variant(threads=256, evict_last=True),
+        Variant(threads=128, evict_last=True),
+        Variant("tma", tile_bytes=8192, tiles_per_sm=4, evict_last=True),
+        Variant("tma", tile_bytes=2048, tiles_per_sm=16, evict_last=True),
+        Variant("tma", tile_bytes=16384, tiles_per_sm=3, evict_last=True),
+        Variant(threads=256, unroll=2),
+        Variant(threads=1024),
+    ),
+}
+
+
+def for_gpu(job: str, architecture: int) -> list[Variant]:
+    """The variants that code compiled for this compute capability (90 for 9.0) can run."""
+    return [
+        variant
+        for variant in BY_JOB[job]
+        if architecture >= (90 if variant.engine == "tma" else 80 if variant.evict_last else 0)
+    ]

@@ -1,0 +1,1 @@
+"""Result objects, errors and units. Imports nothing else of gpumicro."""

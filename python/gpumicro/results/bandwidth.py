@@ -1,0 +1,105 @@
+from dataclasses import dataclass
+from typing import ClassVar
+
+from gpumicro.results.errors import CorruptionError
+from gpumicro.results.latency import Latency
+from gpumicro.results.record import Record
+from gpumicro.results.units import counted, format_rate, format_size
+from gpumicro.results.verification import Verification
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Bandwidth(Record):
+    """A rate whose data was verified, in 10^9 bytes a second.
+
+    `gbps` is `nbytes`, counted as `convention` says, over the median time. `payload_gbps` counts
+    each byte once. `peak_gbps` is None where the limit is unknown or a cache served the data.
+    """
+
+    _derived: ClassVar[tuple[str, ...]] = (
+        "gbps",
+        "payload_gbps",
+        "fraction_of_peak",
+        "device",
+        "method",
+        "warnings",
+    )
+
+    operation: str
+    engine: str
+    size: int
+    nbytes: int
+    payload_bytes: int
+    convention: str
+    peak_gbps: float | None
+    verification: Verification
+    latency: Latency
+
+    def __post_init__(self) -> None:
+        if not self.verification:
+            message = f"a bandwidth needs verified data, got {self.verification}"
+            raise CorruptionError(message, self.verification)
+
+    @property
+    def gbps(self) -> float:
+        return self._giga_per_second(self.nbytes)
+
+    @property
+    def payload_gbps(self) -> float:
+        return self._giga_per_second(self.payload_bytes)
+
+    @property
+    def fraction_of_peak(self) -> float | None:
+        return self.gbps / self.peak_gbps if self.peak_gbps else None
+
+    @property
+    def device(self) -> str:
+        return self.latency.device
+
+    @property
+    def method(self) -> str:
+        return self.latency.method
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        if self.peak_gbps and self.gbps > self.peak_gbps:
+            above = (
+                "the rate is above the pin rate: a cache served part of it, or the driver"
+                " misreports the memory clock"
+            )
+            return (*self.latency.warnings, above)
+        return self.latency.warnings
+
+    def _giga_per_second(self, count: int) -> float:
+        return count / self.latency.median_s / 1e9 if count else 0.0
+
+    def _summary(self) -> str:
+        parts = [format_rate(self.gbps)]
+        if self.peak_gbps:
+            parts.append(f"{self.fraction_of_peak:.1%} of {format_rate(self.peak_gbps)}")
+        parts += [format_size(self.size), "verified"]
+        if self.warnings:
+            parts.append(counted(len(self.warnings), "warning"))
+        return ", ".join(parts)
+
+    def __repr__(self) -> str:
+        return f"<Bandwidth {self.operation} {self.device}: {self._summary()}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Dot(Bandwidth):
+    """A dot product of two vectors of `n` elements, and the rate at which they were read."""
+
+    _derived = (*Bandwidth._derived, "tflops")
+
+    value: float
+    n: int
+    dtype: str
+
+    @property
+    def tflops(self) -> float:
+        """One multiplication and one addition an element, in 10^12 a second."""
+        return self._giga_per_second(2 * self.n) / 1e3
+
+    def __repr__(self) -> str:
+        return f"<Dot {self.dtype} {self.device}: value {self.value:.9g}, {self._summary()}>"

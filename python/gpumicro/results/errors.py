@@ -1,0 +1,50 @@
+"""What gpumicro raises. A wrong argument is a plain ValueError or TypeError."""
+
+from gpumicro.results.verification import Verification
+
+
+class GpumicroError(Exception):
+    """The base of gpumicro's errors."""
+
+    def __str__(self) -> str:
+        # The subclasses keep their details in `args` too, which is what pickle restores.
+        return str(self.args[0]) if self.args else ""
+
+
+class NoDeviceError(GpumicroError):
+    """CUDA cannot use any GPU.
+
+    `reason` is "no-gpu", "no-driver", "driver-too-old", "hidden" or "cuda-error".
+    """
+
+    def __init__(self, message: str, reason: str) -> None:
+        super().__init__(message, reason)
+        self.reason = reason
+
+
+class CudaError(GpumicroError):
+    """A CUDA call failed. If `fatal`, this process cannot use that GPU again."""
+
+    def __init__(
+        self, message: str, code: int, device: int | None = None, fatal: bool = False
+    ) -> None:
+        super().__init__(message, code, device, fatal)
+        self.code = code
+        self.device = device
+        self.fatal = fatal
+
+
+class OutOfMemoryError(GpumicroError, MemoryError):
+    """The buffers do not fit in the memory that is free."""
+
+
+class UnsupportedError(GpumicroError):
+    """A valid request that this hardware, process or version cannot carry out."""
+
+
+class CorruptionError(GpumicroError):
+    """Data came out wrong, so there is no figure. `verification` says how."""
+
+    def __init__(self, message: str, verification: Verification) -> None:
+        super().__init__(message, verification)
+        self.verification = verification

@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from gpumicro.results.record import Record
+from gpumicro.results.units import counted, format_size, format_time, show
+from gpumicro.results.verification import Verification
+
+if TYPE_CHECKING:  # numpy alone can take longer to import than gpumicro may
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Latency(Record):
+    """Timed samples. From `gpumicro.latency`, each is the mean time of one dependent load."""
+
+    _derived = ("median_s", "mean_s", "std_s", "min_s", "p5_s", "p99_s", "per_item_s")
+
+    device: str
+    method: str
+    warnings: tuple[str, ...] = ()
+    size: int | None = None
+    cycles: float | None = None
+    items: int = 1
+    verification: Verification | None = None
+    samples_s: NDArray[np.float64]
+
+    def __post_init__(self) -> None:
+        import numpy as np
+
+        samples = np.array(self.samples_s, dtype=np.float64)
+        samples.flags.writeable = False
+        object.__setattr__(self, "samples_s", samples)
+
+    def percentile_s(self, q: float) -> float:
+        """The time below which q percent of the samples fall, by linear interpolation."""
+        import numpy as np
+
+        if not 0 <= q <= 100:
+            raise ValueError(f"q must be from 0 to 100, got {show(q)}")
+        return float(np.percentile(self.samples_s, q))
+
+    @property
+    def median_s(self) -> float:
+        return self.percentile_s(50)
+
+    @property
+    def mean_s(self) -> float:
+        return float(self.samples_s.mean())
+
+    @property
+    def std_s(self) -> float:
+        """The sample standard deviation; 0 for a single sample."""
+        return float(self.samples_s.std(ddof=1)) if len(self.samples_s) > 1 else 0.0
+
+    @property
+    def min_s(self) -> float:
+        return float(self.samples_s.min())
+
+    @property
+    def p5_s(self) -> float:
+        return self.percentile_s(5)
+
+    @property
+    def p99_s(self) -> float:
+        return self.percentile_s(99)
+
+    @property
+    def per_item_s(self) -> float:
+        return self.median_s / self.items
+
+    def __repr__(self) -> str:
+        parts = [f"{self.device}: {format_time(self.median_s)}"]
+        if self.cycles is not None:
+            parts.append(f"{self.cycles:.0f} cycles")
+        if self.size is not None:
+            parts.append(format_size(self.size))
+        parts.append(counted(len(self.samples_s), "sample"))
+        if self.warnings:
+            parts.append(counted(len(self.warnings), "warning"))
+        return f"<Latency {', '.join(parts)}>"

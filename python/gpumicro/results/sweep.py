@@ -1,0 +1,69 @@
+from dataclasses import dataclass
+from typing import Any
+
+from gpumicro.results.bandwidth import Bandwidth
+from gpumicro.results.latency import Latency
+from gpumicro.results.record import Record, plain
+from gpumicro.results.units import counted
+from gpumicro.results.verification import Verification
+
+_RATES = ("gbps", "payload_gbps", "fraction_of_peak")
+_TIMES = ("median_s", "mean_s", "p5_s", "p99_s", "per_item_s")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Point(Record):
+    """One call: its result, or the reason for none (and the `verification`, if data was wrong)."""
+
+    parameters: dict[str, Any]
+    result: Bandwidth | Latency | None = None
+    reason: str | None = None
+    verification: Verification | None = None
+
+    def __repr__(self) -> str:
+        parameters = ", ".join(f"{name}={plain(item)!r}" for name, item in self.parameters.items())
+        return f"<Point {parameters}: {self.result or self.reason!r}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Sweep(Record):
+    """The points of a grid, with the last axis changing fastest."""
+
+    points: tuple[Point, ...]
+
+    @property
+    def best(self) -> Point | None:
+        """The point with the highest bandwidth or, failing that, the least time per item."""
+        ranked = [(_rank(point.result), point) for point in self.points if point.result]
+        return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """A flat row for each point, all with the same keys: for pandas or `csv.DictWriter`."""
+        rows = [_row(point) for point in self.points]
+        blank = dict.fromkeys(key for row in rows for key in row)
+        return [blank | row for row in rows]
+
+    def __repr__(self) -> str:
+        failed = sum(point.result is None for point in self.points)
+        failures = f", {failed} FAILED" if failed else ""
+        return f"<Sweep {counted(len(self.points), 'point')}{failures}; best {self.best!r}>"
+
+
+def _rank(result: Bandwidth | Latency) -> float:
+    return -result.gbps if isinstance(result, Bandwidth) else result.per_item_s
+
+
+def _row(point: Point) -> dict[str, Any]:
+    figures: dict[str, Any] = {}
+    if (result := point.result) is not None:
+        timing = result
+        if isinstance(timing, Bandwidth):
+            figures = {name: getattr(timing, name) for name in _RATES}
+            timing = timing.latency
+        else:
+            figures = {"cycles": timing.cycles}
+        figures |= {name: getattr(timing, name) for name in _TIMES}
+        figures |= {"size_bytes": result.size, "warnings": "; ".join(result.warnings)}
+    # The parameters come first, and keep their values where a figure has the same name.
+    row = point.parameters | figures | {"reason": point.reason} | point.parameters
+    return {key: plain(value) for key, value in row.items()}

@@ -1,0 +1,70 @@
+"""Sizes, times and rates, to and from text."""
+
+import numbers
+import re
+from typing import SupportsIndex, cast
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+Size = SupportsIndex | float | str
+
+_SIZE = re.compile(r"(\d{1,30})(?:\.(\d{1,30}))?\s*(?:([kmgt])(i?)(b?)|b|bytes?)?", re.ASCII)
+
+
+def parse_size(size: object, name: str = "size", *, least: int = 1) -> int:
+    """Bytes from a number or text: "512MiB" and "1G" are binary, "4 GB" is decimal."""
+    wanted = f'{name} must be a number of bytes, or text such as "512MiB" or "4 GB"'
+    if isinstance(size, bool) or not isinstance(size, str | numbers.Real):
+        raise TypeError(f"{wanted}, got {show(size)}")
+    count: int
+    if isinstance(size, str):
+        match = _SIZE.fullmatch(size.strip().lower())
+        if not match:
+            raise ValueError(f"{wanted}, got {show(size)}")
+        whole, decimals, prefix, binary, byte = match.groups("")
+        base = 1000 if byte and not binary else 1024
+        unit = base ** ("kmgt".index(prefix) + 1) if prefix else 1
+        count, remainder = divmod(int(whole + decimals) * unit, 10 ** len(decimals))
+        is_whole = remainder == 0
+    else:
+        is_whole = isinstance(size, numbers.Integral) or float(size).is_integer()
+        count = int(cast(float, size)) if is_whole else 0
+    if not is_whole:
+        raise ValueError(f"{name} must be a whole number of bytes, got {show(size)}")
+    if count < least:
+        raise ValueError(f"{name} must be at least {format_size(least)}, got {show(size)}")
+    return count
+
+
+def show(value: object) -> str:
+    """A caller's value for an error message: short, on one line, with no control characters."""
+    if isinstance(value, int) and value.bit_length() > 128:
+        return f"a number of {value.bit_length()} bits"
+    if value is None or isinstance(value, str | numbers.Number):
+        text = repr(value)
+        return text if len(text) <= 60 else f"{text[:57]}..."
+    return f"an object of type {type(value).__name__}"
+
+
+def format_size(size: int) -> str:
+    if size >= 1 << 60:
+        return "over an exbibyte"
+    for unit, scale in (("TiB", 1 << 40), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
+        if size >= scale:
+            return f"{size / scale:.4g} {unit}"
+    return "1 byte" if size == 1 else f"{size} bytes"
+
+
+def format_time(seconds: float) -> str:
+    for unit, scale in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= scale:
+            return f"{seconds / scale:.4g} {unit}"
+    return f"{seconds / 1e-9:.4g} ns"
+
+
+def format_rate(gbps: float) -> str:
+    return f"{gbps:.0f} GB/s" if gbps >= 100 else f"{gbps:.3g} GB/s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,84 @@
+"""Starting CUDA, and the devices that it lists."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+
+from gpumicro import _core
+from gpumicro.limits.memory import pin_rate_gbps
+from gpumicro.results.device import Device
+from gpumicro.results.errors import UnsupportedError
+from gpumicro.system import cuda_errors, pci
+from gpumicro.system.cuda_errors import Failure
+
+_started_in: int | None = None  # the process in which gpumicro started CUDA
+
+
+def devices() -> list[Device]:
+    """The GPUs that CUDA can use; [] on a machine with no NVIDIA hardware.
+
+    Raises NoDeviceError if there is such hardware and CUDA cannot use it.
+    """
+    if was_forked():
+        raise UnsupportedError(cuda_errors.AFTER_FORK)
+    return list(_list_devices())
+
+
+def was_forked() -> bool:
+    return _started_in not in (None, os.getpid())
+
+
+@contextlib.contextmanager
+def public_errors() -> Iterator[None]:
+    """Turns the extension's CUDA failures into gpumicro's errors."""
+    try:
+        yield
+    except _core.CudaFailure as failure:
+        raise cuda_errors.call_error(Failure(*failure.args)) from None
+
+
+@functools.cache
+def _list_devices() -> tuple[Device, ...]:
+    global _started_in
+    try:
+        count = _core.device_count()
+    except _core.CudaFailure as failure:
+        error = cuda_errors.start_error(
+            Failure(*failure.args),
+            driver_version=_driver_version(),
+            has_hardware=pci.has_nvidia_gpu(),
+            visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        )
+        if error.reason == "no-gpu":
+            return ()
+        raise error from None
+    _started_in = os.getpid()
+    with public_errors():
+        return tuple(_describe(index) for index in range(count))
+
+
+def _driver_version() -> int:
+    try:
+        return _core.driver_version()
+    except _core.CudaFailure:
+        return 0
+
+
+def _describe(index: int) -> Device:
+    found = _core.device_properties(index)
+    digits = bytes(found.uuid).hex()
+    groups = (digits[:8], digits[8:12], digits[12:16], digits[16:20], digits[20:])
+    # An integrated GPU shares the host's memory, and its clock attribute is not that memory's rate.
+    peak = None if found.integrated else pin_rate_gbps(found.memory_clock_khz, found.bus_width_bits)
+    return Device(
+        index=index,
+        name=found.name,
+        uuid="-".join(("GPU", *groups)),
+        pci_bus_id=found.pci_bus_id.lower(),
+        compute_capability=(found.major, found.minor),
+        sm_count=found.sm_count,
+        l2_bytes=found.l2_bytes,
+        memory_bytes=found.memory_bytes,
+        peak_gbps=peak,
+    )
