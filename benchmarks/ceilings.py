@@ -1,0 +1,229 @@
+"""gpumicro's ceilings beside torch, cupy and the CUDA runtime, against the project's targets.
+
+Run it on an idle GPU: python benchmarks/ceilings.py. It exits 1 if a target is missed.
+nvbandwidth joins the copy peers if it is on PATH.
+"""
+
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import cupy
+import torch
+
+import gpumicro as gm
+import peers
+
+GIB, MIB = 1 << 30, 1 << 20
+RUNS = 10
+
+# Shares of the pin rate, by card.
+SHARES = {
+    "H100": {"read": 96.4, "write": 98.0, "copy": 91.3, "dot": 96.0, "pattern": 90.0},
+    "H200": {"read": 95.8, "write": 97.3, "copy": 89.0, "dot": 95.0},
+}
+OVER_TORCH = {"bfloat16": 1.12, "float16": 1.12, "float32": 1.015, "float64": 1.015}
+
+GPU = gm.devices()[0]
+CARD = next((name for name in SHARES if name in GPU.name), None)
+PEAK = GPU.peak_gbps or float("nan")
+
+
+class Row(NamedTuple):
+    name: str
+    value: float
+    unit: str
+    least: float | None = None
+    most: float | None = None
+    note: str = ""
+
+    @property
+    def missed(self) -> bool:
+        too_low = self.least is not None and not self.value >= self.least
+        return too_low or (self.most is not None and not self.value <= self.most)
+
+    def __str__(self) -> str:
+        bounds = (("≥", self.least), ("≤", self.most))
+        target = ", ".join(f"{sign} {bound:g}" for sign, bound in bounds if bound is not None)
+        target += " MISSED" * self.missed
+        return f"| {self.name} | {self.value:.4g}{self.unit} | {target} | {self.note} |"
+
+
+def on_h100(bound: float) -> float | None:
+    return bound if CARD == "H100" else None
+
+
+def share(name: str, job: str, gbps: float, others: dict[str, float]) -> Row:
+    beside = "".join(f"; {peer} {rate:.0f}" for peer, rate in others.items())
+    target = SHARES.get(CARD or "", {}).get(job)
+    return Row(name, 100 * gbps / PEAK, "%", target, note=f"{gbps:.0f} GB/s{beside}")
+
+
+def rates(nbytes: int, **actions: peers.Action) -> dict[str, float]:
+    return {name: nbytes / peers.seconds(action) / 1e9 for name, action in actions.items()}
+
+
+def repeated(name: str, measure: Callable[[], gm.Bandwidth]) -> tuple[float, int, Row]:
+    """The median rate of ten whole runs, their size, and a row for their spread."""
+    runs = [measure() for _ in range(RUNS)]
+    gbps = [run.gbps for run in runs]
+    winner = statistics.mode(run.method.partition(", fastest")[0] for run in runs)
+    notes = "; ".join([winner, *{warning for run in runs for warning in run.warnings}])
+    spread = 100 * (max(gbps) / min(gbps) - 1)
+    row = Row(f"{name}: spread of {RUNS} runs", spread, "%", most=on_h100(0.3), note=notes)
+    return statistics.median(gbps), runs[0].size, row
+
+
+def random_floats(nbytes: int) -> torch.Tensor:
+    return torch.randn(nbytes // 4, device="cuda")
+
+
+def read() -> Iterator[Row]:
+    gbps, size, spread = repeated("read", gm.read)
+    data = random_floats(size)
+    others = rates(size, torch=data.sum, cupy=peers.as_cupy(data).sum)
+    yield from (share("read", "read", gbps, others), spread)
+    for pattern in ("strided", "random", "gather"):
+        result = gm.read(pattern=pattern)
+        yield Row(f"read, {pattern}", result.gbps, " GB/s", note=result.method.split("; ")[1])
+    yield Row("read, 16 MiB in L2", gm.read(size="16MiB", cold=False).gbps, " GB/s")
+
+
+def write() -> Iterator[Row]:
+    gbps, size, spread = repeated("write", gm.write)
+    data = random_floats(size)
+    others = rates(
+        size,
+        cudaMemset=partial(cupy.cuda.runtime.memsetAsync, data.data_ptr(), 0x5A, size, 0),
+        torch=partial(data.fill_, 1.5),
+        cupy=partial(peers.as_cupy(data).fill, 1.5),
+    )
+    yield from (share("write", "write", gbps, others), spread)
+    sizes = [int(GPU.l2_bytes * times) + 1 for times in (1, 1.1, 1.3, 1.6, 2, 3, 4, 8, 20, 320)]
+    best = gm.sweep(gm.write, size=sizes, cold=[True, False]).best.result.gbps
+    yield Row("write: highest at any size past L2", 100 * best / PEAK, "%", most=100)
+
+
+def nvbandwidth_copy() -> dict[str, float]:
+    if not shutil.which("nvbandwidth"):
+        return {}
+    command = ["nvbandwidth", "-t", "device_local_copy"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    # It counts each byte once. Its first cell is the first GPU's.
+    return {"nvbandwidth": 2 * float(re.findall(r"^ *0 +([\d.]+)", printed, re.MULTILINE)[0])}
+
+
+def copy() -> Iterator[Row]:
+    gbps, size, spread = repeated("copy", gm.copy)
+    source, to = random_floats(size), random_floats(size)
+    runtime = cupy.cuda.runtime
+    addresses = to.data_ptr(), source.data_ptr()
+    others = rates(
+        2 * size,
+        cudaMemcpy=partial(runtime.memcpyAsync, *addresses, size, runtime.memcpyDeviceToDevice, 0),
+        torch=partial(to.copy_, source),
+        cupy=partial(cupy.copyto, peers.as_cupy(to), peers.as_cupy(source)),
+    )
+    yield from (share("copy, auto", "copy", gbps, others | nvbandwidth_copy()), spread)
+    yield Row("copy over cudaMemcpy", gbps / others["cudaMemcpy"], "x", least=1)
+    for engine in ("ce", "sm", "tma")[: 2 + (GPU.compute_capability >= (9, 0))]:
+        yield share(f"copy, {engine}", engine, gm.copy(engine=engine).gbps, {})
+
+
+def dot() -> Iterator[Row]:
+    for name, factor in OVER_TORCH.items():
+        dtype = getattr(torch, name)
+        a, b = (torch.randn(2 * GIB // dtype.itemsize, dtype=dtype, device="cuda") for _ in "ab")
+        gbps, size, spread = repeated(f"dot, {name}", partial(gm.dot, a, b))
+        others = rates(size, torch=partial(torch.dot, a, b))
+        if name != "bfloat16":
+            others |= rates(size, cupy=partial(cupy.dot, peers.as_cupy(a), peers.as_cupy(b)))
+        yield from (share(f"dot, {name}, 4 GiB", "dot", gbps, others), spread)
+        yield Row(f"dot, {name}, over torch", gbps / others["torch"], "x", on_h100(factor))
+
+
+def wall_seconds(action: peers.Action, repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def pattern() -> Iterator[Row]:
+    data = random_floats(4 * GIB)
+    for function in (gm.fill_pattern, gm.check_pattern):
+        gbps = data.nbytes / wall_seconds(partial(function, data, seed=1), 31) / 1e9
+        yield share(f"{function.__name__}, 4 GiB, call to return", "pattern", gbps, {})
+
+
+def flush() -> Iterator[Row]:
+    ours = partial(gm.flush_l2, stream=torch.cuda.current_stream())
+    memset = torch.empty(256 * MIB, dtype=torch.uint8, device="cuda").zero_  # as do_bench flushes
+    reader = peers.reader(random_floats(128 * MIB))
+    clean, dirty = (peers.seconds(reader, before, repeats=51) for before in (ours, memset))
+    note = f"{clean * 1e6:.1f} µs against {dirty * 1e6:.1f} µs"
+    name = "128 MiB read: after flush_l2 over after a memset"
+    yield Row(name, clean / dirty, "x", most=on_h100(0.85), note=note)
+    dram, warm = gm.latency().cycles, peers.chase_cycles(lambda: None)
+    for name, pinned in (("lines", False), ("evict-last lines", True)):
+        cycles = peers.chase_cycles(ours, pinned=pinned)
+        note = f"{cycles:.0f} cycles; DRAM {dram:.0f}; with no flush {warm:.0f}"
+        yield Row(
+            f"chase of {name} after flush_l2, over DRAM's", cycles / dram, "x", 0.95, note=note
+        )
+
+
+def latency() -> Iterator[Row]:
+    for level, size in (("L1", "16KiB"), ("L2", "4MiB"), ("DRAM", None)):
+        result = gm.latency(size=size)
+        yield Row(
+            f"{level} latency", result.median_s * 1e9, " ns", note=f"{result.cycles:.0f} cycles"
+        )
+
+
+def host() -> Iterator[Row]:
+    for function in (gm.read, gm.write, gm.copy):
+        result = function("cpu")
+        a, b = (torch.ones(result.size // 4) for _ in "ab")
+        peer = {"read": a.sum, "write": partial(a.fill_, 1.5), "copy": partial(a.copy_, b)}
+        gbps = result.nbytes / wall_seconds(peer[result.operation], 9) / 1e9
+        yield Row(f"host {result.operation}", result.gbps, " GB/s", note=f"torch {gbps:.0f}")
+
+
+def start_up() -> Iterator[Row]:
+    def python(*arguments: str) -> str:
+        return subprocess.check_output([sys.executable, *arguments], text=True)
+
+    survey = wall_seconds(partial(python, "-m", "gpumicro"), 3)
+    yield Row("the bare command, start to exit", survey, " s", most=on_h100(5))
+    importing = wall_seconds(partial(python, "-c", "import gpumicro"), 5)
+    yield Row("python -c 'import gpumicro'", importing, " s", most=0.25)
+
+
+def main() -> int:
+    sections = (read, write, copy, dot, pattern, flush, latency, host, start_up)
+    print(
+        f"{GPU.name}, pin rate {PEAK:.0f} GB/s; torch {torch.__version__}, cupy {cupy.__version__}"
+    )
+    print("\n| | gpumicro | target | |\n|---|---|---|---|")
+    missed = 0
+    for section in sections:
+        if sys.argv[1:] and section.__name__ not in sys.argv[1:]:
+            continue
+        for row in section():
+            print(row, flush=True)
+            missed += row.missed
+        torch.cuda.empty_cache()
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,81 @@
+"""Timing other libraries' work, and the probes that look at L2 from outside gpumicro."""
+
+import statistics
+from collections.abc import Callable
+
+import cupy
+import torch
+
+Action = Callable[[], object]
+
+_KERNELS = cupy.RawModule(
+    code=r"""
+extern "C" __global__ void read(const uint4* data, unsigned* never) {
+  const uint4* own = data + blockIdx.x * 1024ull + threadIdx.x;
+  uint4 a = own[0], b = own[256], c = own[512], d = own[768];
+  unsigned all = a.x ^ a.y ^ a.z ^ a.w ^ b.x ^ b.y ^ b.z ^ b.w;
+  all ^= c.x ^ c.y ^ c.z ^ c.w ^ d.x ^ d.y ^ d.z ^ d.w;
+  if (all == 0x12345678) *never = all;
+}
+extern "C" __global__ void pin(const unsigned* data, unsigned* never) {
+  unsigned long long policy;
+  unsigned value;
+  asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile("ld.global.L2::cache_hint.u32 %0, [%1], %2;"
+               : "=r"(value) : "l"(data + blockIdx.x * 256ull + threadIdx.x), "l"(policy));
+  if (value == 0x12345678) *never = value;
+}
+extern "C" __global__ void chase(const unsigned* next, int steps, long long* out) {
+  unsigned at = 0;
+  const long long start = clock64();
+  for (int step = 0; step < steps; ++step) at = __ldcg(next + at);
+  out[1] = at;
+  out[0] = clock64() - start;
+}
+"""
+)
+
+
+def seconds(work: Action, before: Action | None = None, repeats: int = 11) -> float:
+    """The median time on the default stream, with the launch hidden as gpumicro's gate hides it.
+
+    By default the work follows a run of itself, which is the steady state.
+    """
+    work()
+    times = []
+    for _ in range(repeats):
+        start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(1_000_000)
+        (before or work)()
+        start.record()
+        work()
+        stop.record()
+        stop.synchronize()
+        times.append(start.elapsed_time(stop) / 1e3)
+    return statistics.median(times)
+
+
+def as_cupy(tensor: torch.Tensor) -> cupy.ndarray:
+    return cupy.from_dlpack(tensor)
+
+
+def reader(data: torch.Tensor) -> Action:
+    """A plain read kernel over a multiple of 16 KiB."""
+    kernel, arguments = _KERNELS.get_function("read"), (as_cupy(data), cupy.zeros(1))
+    return lambda: kernel((data.nbytes // 16384,), (256,), arguments)
+
+
+def chase_cycles(before: Action, *, pinned: bool = False) -> float:
+    """Cycles a load, over 4096 lines that were in L2 when `before` ran."""
+    lines, words_apart = 4096, 256
+    order = torch.cat([torch.zeros(1, dtype=torch.long), 1 + torch.randperm(lines - 1)])
+    ring = torch.zeros(lines * words_apart, dtype=torch.int32)
+    ring[order * words_apart] = (order.roll(-1) * words_apart).int()
+    table, out = as_cupy(ring.cuda()), cupy.zeros(2, cupy.int64)
+    chase = _KERNELS.get_function("chase")
+    chase((1,), (1,), (table, cupy.int32(lines), out))
+    if pinned:
+        _KERNELS.get_function("pin")((lines,), (256,), (table, out))
+    before()
+    chase((1,), (1,), (table, cupy.int32(lines), out))
+    return float(out[0]) / lines

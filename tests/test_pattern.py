@@ -1,0 +1,145 @@
+import random
+
+import numpy as np
+import pytest
+
+import aliasing
+import gpumicro as gm
+
+SEED = 2026
+SIZE = 1 << 20
+
+
+def documented_pattern(seed, size):
+    """The pattern as docs/method.md gives it."""
+
+    def mix(x):
+        x = x * np.uint64(0x9E3779B97F4A7C15)
+        x = (x ^ (x >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+        return x ^ (x >> np.uint64(32))
+
+    key = mix(np.array([seed ^ 0xD6E8FEB86659FD93], np.uint64))
+    return mix(key + np.arange(size // 8 + 1, dtype=np.uint64)).view(np.uint8)[:size]
+
+
+@pytest.fixture
+def data(xp):
+    array = xp.empty(SIZE, xp.uint8)
+    gm.fill_pattern(array, seed=SEED)
+    return array
+
+
+def ranges(verification):
+    return [(run.start, run.stop, run.kind) for run in verification.ranges]
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, 8, 17, 31, 4097, 1_000_003])
+@pytest.mark.parametrize("start", [0, 1, 8, 13])
+def test_fill_and_clear_write_exactly_the_slice(xp, start, size):
+    whole = xp.zeros(start + size + 32, xp.uint8)
+    part = whole[start : start + size]
+    assert gm.fill_pattern(part, seed=SEED) == SEED
+    assert whole.tobytes() == bytes(start) + documented_pattern(SEED, size).tobytes() + bytes(32)
+    found = gm.check_pattern(part, seed=SEED)
+    assert (bool(found), found.checked_bytes, found.bad_bytes) == (True, size, 0)
+    gm.clear_pattern(part)
+    assert whole.tobytes() == bytes(start) + b"\xa5" * size + bytes(32)
+
+
+def test_any_flipped_bit_of_any_slice_is_found_in_its_word(data):
+    rng = random.Random(1)
+    for _ in range(60):
+        start = rng.randrange(100)
+        stop = start + rng.choice([1, 5, 17, 100, 70_001])
+        at = rng.choice([start, stop - 1, rng.randrange(start, stop)])
+        part, bit = data[start:stop], 1 << rng.randrange(8)
+        assert gm.check_pattern(part, seed=SEED, offset=start)
+        data[at] ^= bit
+        found = gm.check_pattern(part, seed=SEED, offset=start)
+        data[at] ^= bit
+        first, last = max(at // 8 * 8, start) - start, min(at // 8 * 8 + 8, stop) - start
+        assert (found.ok, found.first_bad_offset, found.bad_bytes) == (False, first, last - first)
+        assert found.examples[0].expected ^ found.examples[0].found == bit << 8 * (
+            at - start - first
+        )
+
+
+@pytest.mark.parametrize(("byte", "kind"), [(0xA5, "untouched"), (0, "zeros"), (255, "ones")])
+def test_filler_is_named(data, byte, kind):
+    data[58_496:70_000] = byte
+    found = gm.check_pattern(data, seed=SEED)
+    assert (found.first_bad_offset, found.kinds) == (58_496, {kind: 70_000 - 58_496})
+    assert ranges(found) == [(58_496, 70_000, kind)]
+
+
+def test_a_copy_that_stops_inside_a_word_is_untouched(data):
+    data[-3:] = 0xA5
+    assert gm.check_pattern(data, seed=SEED).kinds == {"untouched": 8}
+
+
+@pytest.mark.parametrize("source", [0, 8192, 8196, 8193, 500_007])
+def test_misplaced_data_says_where_it_belongs(data, source):
+    data[16_384:20_480] = data[source : source + 4096].copy()
+    found = gm.check_pattern(data, seed=SEED)
+    assert found.kinds == {"misplaced": 4096}
+    assert (found.examples[0].offset, found.examples[0].source_offset) == (16_384, source)
+
+
+def test_one_misplaced_word_is_recognised(data):
+    data[80:88] = data[800:808]
+    assert gm.check_pattern(data, seed=SEED).examples[0].source_offset == 800
+
+
+def test_a_slice_checked_without_its_offset_is_misplaced(data):
+    found = gm.check_pattern(data[4096:4196], seed=SEED)
+    assert (found.kinds, found.examples[0].source_offset) == ({"misplaced": 100}, 4096)
+
+
+def test_the_next_seed_is_foreign(data):
+    assert gm.check_pattern(data[:-3], seed=SEED + 1).kinds == {"foreign": SIZE - 3}
+
+
+def test_noise_is_not_given_a_story(xp):
+    noise = xp.asarray(np.random.default_rng(3).integers(0, 256, SIZE, np.uint8))
+    assert gm.check_pattern(noise, seed=SEED).kinds == {"other": SIZE}
+
+
+def test_mixed_damage_is_counted_and_listed_in_order(data):
+    data[0:16] = 0
+    data[16:64] = 255
+    for at in range(1000, 41_000, 1000):
+        data[at] ^= 0x11
+    data[-800:] = 0xA5
+    found = gm.check_pattern(data, seed=SEED)
+    assert found.kinds == {"untouched": 800, "zeros": 16, "ones": 48, "bit-flips": 320}
+    assert (found.bad_bytes, found.range_count, len(found.ranges)) == (1184, 43, 16)
+    assert ranges(found)[:3] == [(0, 16, "zeros"), (16, 64, "ones"), (1000, 1008, "bit-flips")]
+    assert {word.kind for word in found.examples} == set(found.kinds)
+
+
+def test_a_page_mapped_twice_is_found(place):
+    with aliasing.mapped_twice(place) as memory:
+        found = gm.check_pattern(memory, seed=gm.fill_pattern(memory))
+    assert set(found.kinds) == {"misplaced"}
+    assert found.bad_bytes == aliasing.PAGE  # each word holds one of the two values written to it
+    for word in found.examples:
+        assert {word.offset // aliasing.PAGE, word.source_offset // aliasing.PAGE} == {1, 3}
+
+
+def test_fresh_seeds_differ_and_never_hide_a_lost_last_byte():
+    one, seeds = np.empty(1, np.uint8), set()
+    for _ in range(1000):
+        seeds.add(gm.fill_pattern(one))
+        assert one[0] not in (0, 0xA5, 255)
+    assert len(seeds) == 1000
+
+
+@pytest.mark.gpu
+def test_damage_past_4_gib_has_the_right_offset(cupy):
+    size = (4 << 30) + 4099
+    data = cupy.empty(size, cupy.uint8)
+    assert gm.check_pattern(data, seed=gm.fill_pattern(data, seed=SEED))
+    data[size - 100] ^= 1
+    assert gm.check_pattern(data, seed=SEED).first_bad_offset == (size - 100) // 8 * 8
+    del data
+    cupy.get_default_memory_pool().free_all_blocks()
