@@ -158,10 +158,11 @@ def wall_seconds(action: peers.Action, repeats: int) -> float:
 
 
 def pattern() -> Iterator[Row]:
-    data = random_floats(4 * GIB)
-    for function in (gm.fill_pattern, gm.check_pattern):
-        gbps = data.nbytes / wall_seconds(partial(function, data, seed=1), 31) / 1e9
-        yield share(f"{function.__name__}, 4 GiB, call to return", "pattern", gbps, {})
+    for gib in (4, 16):
+        data = random_floats(gib * GIB)
+        for function in (gm.fill_pattern, gm.check_pattern):
+            gbps = data.nbytes / wall_seconds(partial(function, data, seed=1), 31) / 1e9
+            yield share(f"{function.__name__}, {gib} GiB, call to return", "pattern", gbps, {})
 
 
 def flush() -> Iterator[Row]:

@@ -1,5 +1,6 @@
 import array
 import ctypes
+import importlib.util
 
 import numpy as np
 import pytest
@@ -96,6 +97,19 @@ def test_work_queued_on_a_side_stream_is_waited_for(torch_cuda, where):
             torch.cuda._sleep(SPIN)
             copy.copy_(source, non_blocking=True)
         assert gm.check_pattern(copy, seed=seed)
+
+
+@pytest.mark.gpu
+def test_a_jax_array_is_read_but_not_written(python):
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("jax is not installed")
+    script = """
+        import jax.numpy as jnp, gpumicro as gm, pytest
+        a = jnp.arange(1001, dtype="float32")
+        pytest.raises(ValueError, gm.fill_pattern, a)
+        print(gm.dot(a, a + 0, samples=1).value)
+    """
+    assert python(script, XLA_PYTHON_CLIENT_PREALLOCATE="false") == "333833500.0"
 
 
 @pytest.mark.gpu

@@ -24,7 +24,6 @@ def small_host(monkeypatch):
     """No GPU, and a host survey that is quick."""
     monkeypatch.setattr(cuda, "devices", list)
     monkeypatch.setattr(CpuOwner, "fit", lambda _, size, **options: size or 1 << 20)
-    monkeypatch.setattr("gpumicro.measure.sampling.DEFAULT_TIME_S", 0.02)
 
 
 def raiser(error):

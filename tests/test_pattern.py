@@ -1,3 +1,4 @@
+import mmap
 import random
 
 import numpy as np
@@ -132,6 +133,17 @@ def test_fresh_seeds_differ_and_never_hide_a_lost_last_byte():
         seeds.add(gm.fill_pattern(one))
         assert one[0] not in (0, 0xA5, 255)
     assert len(seeds) == 1000
+
+
+def test_a_host_buffer_large_enough_to_be_streamed_is_right_to_its_last_byte():
+    size = (512 << 20) + 4099
+    assert gm.copy("cpu", size=size, samples=1).verification.checked_bytes == size
+    with mmap.mmap(-1, size + 1, flags=mmap.MAP_PRIVATE) as memory:
+        data = np.frombuffer(memory, np.uint8)
+        gm.clear_pattern(data[:size])
+        ends = data[:size].min(), data[:size].max(), data[size]
+        del data
+    assert ends == (0xA5, 0xA5, 0)
 
 
 @pytest.mark.gpu

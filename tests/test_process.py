@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import gpumicro as gm
-from gpumicro.measure import places, turns, variants
+from gpumicro.measure import turns, variants
 from gpumicro.measure.owner import Owner
 
 gpu = pytest.mark.gpu
@@ -137,12 +137,13 @@ def test_blocking_launches_time_the_gate_out_with_a_warning(python):
 
 
 @gpu
-def test_a_failure_behind_the_closed_gate_opens_it():
-    with turns.take(places.resolve(0)) as owner:
-        span, impossible = owner.allocate(4096), variants.Variant(threads=4096)
-        owner.write(span, 1, True, variants.Variant(), False)
-        with pytest.raises(gm.CudaError, match="write kernel") as raised:
-            owner.write(span, 1, False, impossible, True)
+def test_a_failed_launch_behind_the_closed_gate_is_an_error_and_the_next_call_works():
+    impossible = variants.Variant(threads=4096)
+    with (
+        pytest.raises(gm.CudaError, match="write kernel") as raised,
+        turns.take(gm.devices()[0]) as owner,
+    ):
+        owner.write(owner.allocate(4096), 1, False, impossible, True)
     assert (raised.value.device, raised.value.fatal) == (0, False)
     assert gm.write(size=64, samples=1).verification
 

@@ -8,7 +8,7 @@ import pytest
 
 from gpumicro.measure.sampling import Budget, Sampler, Steadiness, Timing
 
-STEADINESS = Steadiness(least_samples=11, tolerance=0.0005, noisy=0.02, jitter_s=1e-6)
+STEADINESS = Steadiness(least_samples=11, tolerance=0.0005, noisy=0.02, jitter_s=1e-6, time_s=1)
 
 
 def run(times, *, samples=None, max_time_s=None, timed_out=(), watch=set):
@@ -47,6 +47,11 @@ def test_noise_ends_at_the_time_limit_with_a_warning():
     assert warnings[0].startswith("noisy")
 
 
+def test_by_default_noise_ends_soon_but_not_before_the_least_samples():
+    assert sum(run({"a": around(1e-3, 0.3)})[1]) == pytest.approx(1, abs=0.11)
+    assert len(run({"a": around(5.0, 0.3)})[1]) == 11
+
+
 def test_a_given_count_is_taken_however_long_it_takes():
     assert len(run({"a": itertools.repeat(5.0)}, samples=40)[1]) == 40
 
@@ -57,7 +62,7 @@ def test_a_time_limit_that_cuts_the_work_short_says_so():
     assert len(samples) == 1
     assert warnings == [
         "max_time_s allowed trying only 1 of 3 variants",
-        "the time limit allowed only 1 sample",
+        "max_time_s allowed only 1 sample",
     ]
 
 

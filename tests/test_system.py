@@ -79,6 +79,7 @@ def test_cpus_are_cores_first_across_nodes_within_the_quota(two_sockets, machine
 
 
 def test_a_node_has_its_own_cache_and_memory(two_sockets):
+    assert host.near_the_first([2, 0, 3, 1], two_sockets) == [2, 3]
     assert host.cache_bytes([0, 1], two_sockets) == 1 << 20
     assert host.cache_bytes([0, 2], two_sockets) == 2 << 20
     assert host.available_bytes(1, two_sockets) == 102_400

@@ -106,7 +106,8 @@ void bind_cpu(py::module_& m) {
       .def_readonly("seconds", &HostSample::seconds)
       .def_readonly("checksum", &HostSample::checksum);
   bind_owner<Cpu>(m, "Cpu", "HostBuffer")
-      .def(py::init<std::vector<int>, std::optional<int>>(), "cpus"_a, "node"_a)
+      .def(py::init<std::vector<int>, std::vector<int>, std::optional<int>>(), "cpus"_a, "near"_a,
+           "node"_a)
       .def("threads_for", &Cpu::threads_for, "size"_a)
       .def("read", &Cpu::read, "walk"_a, "passes"_a, "cold"_a, NoGil())
       .def("write", &Cpu::write, "span"_a, "seed"_a, "cold"_a, NoGil())
@@ -173,7 +174,9 @@ void bind_gpu(py::module_& m) {
   bind_owner<Gpu>(m, "Gpu", "DeviceBuffer")
       .def(py::init<int, std::optional<std::uintptr_t>>(), "device"_a, "stream"_a, NoGil())
       .def_property_readonly("architecture", &Gpu::architecture)
-      .def_property_readonly("stream", &Gpu::stream)
+      .def(
+          "wait_until_idle", [](const Gpu& gpu) { gpu.wait_until_idle(raise_pending_signals); },
+          NoGil())
       .def("free_bytes", &Gpu::free_bytes, NoGil())
       .def("upload", &Gpu::upload, "destination"_a, "host"_a, NoGil())
       .def("flush", &Gpu::flush, NoGil())

@@ -13,6 +13,13 @@ auto& contexts = *new std::map<int, std::shared_ptr<Context>>;
 // Contexts whose device the caller reset. Their handles dangle, so they are never destroyed either.
 auto& abandoned = *new std::vector<std::shared_ptr<Context>>;
 
+using Rows = std::array<Tally, kTallyRows>;
+
+PinnedMemory make_pinned(int device, u64 size) {
+  return {device, "cudaHostAlloc",
+          [size](void** out) { return cudaHostAlloc(out, size, cudaHostAllocMapped); }};
+}
+
 Event make_event(int device) {
   return {device, "cudaEventCreate", [](cudaEvent_t* out) { return cudaEventCreate(out); }};
 }
@@ -40,11 +47,9 @@ Context::Context(int device)
           [](cudaStream_t* out) { return cudaStreamCreateWithFlags(out, cudaStreamNonBlocking); }),
       start_(make_event(device)),
       stop_(make_event(device)),
-      gate_(device, "cudaHostAlloc",
-            [](void** out) {
-              return cudaHostAlloc(out, sizeof(kernels::GateFlags), cudaHostAllocMapped);
-            }),
-      tally_(device, kTallyRows * sizeof(Tally)) {
+      gate_(make_pinned(device, sizeof(kernels::GateFlags))),
+      tally_copy_(make_pinned(device, sizeof(Rows))),
+      tally_(device, sizeof(Rows)) {
   const Queue own = queue({});
   architecture_ = kernels::architecture(own);
   cuda_context_ = driver::current_context_id();
@@ -70,7 +75,8 @@ void Context::zero_tally(const Queue& queue) const {
 }
 
 Tally Context::read_tally(const Queue& queue) const {
-  std::vector<Tally> rows(kTallyRows);
+  Rows& rows = *static_cast<Rows*>(tally_copy_.get());
+  rows = {};  // so that a lost copy cannot show the last result again
   queue.check(cudaMemcpyAsync(rows.data(), queue.tally(), tally_.span().size,
                               cudaMemcpyDeviceToHost, queue.stream()),
               "cudaMemcpyAsync");

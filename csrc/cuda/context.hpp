@@ -43,7 +43,7 @@ class Context {
   u64 cuda_context_ = 0;
   Stream stream_;
   Event start_, stop_;
-  PinnedMemory gate_;
+  PinnedMemory gate_, tally_copy_;
   DeviceBuffer tally_, flush_buffer_;
 };
 

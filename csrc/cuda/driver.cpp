@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <future>
@@ -13,22 +14,31 @@
 
 #include "cuda/error.hpp"
 
+extern "C" CUresult cuCtxRecordEvent(CUcontext, CUevent);  // not in the headers before CUDA 12.5
+
 namespace gpumicro::driver {
 namespace {
 
 // Calls into libcuda if it is already loaded: the runtime, ours or the caller's, loads it.
 template <class Function, class... Arguments>
-cudaError_t call(const char* name, Arguments... arguments) {
-  void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  if (!library) return cudaErrorInitializationError;
-  auto* function = reinterpret_cast<Function*>(dlsym(library, name));
+cudaError_t call(std::atomic<void*>& address, const char* name, Arguments... arguments) {
+  if (!address) {
+    void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!library) return cudaErrorInitializationError;
+    if (!(address = dlsym(library, name))) return cudaErrorCallRequiresNewerDriver;
+  }
   // The two APIs give their errors the same numbers.
-  const auto code =
-      function ? cudaError_t(function(arguments...)) : cudaErrorCallRequiresNewerDriver;
-  dlclose(library);
-  return code;
+  return cudaError_t(reinterpret_cast<Function*>(address.load())(arguments...));
 }
-#define DRIVER(function, ...) call<decltype(function)>(#function, ##__VA_ARGS__)
+#define DRIVER(function, ...)                                         \
+  [&] {                                                               \
+    static std::atomic<void*> entry;                                  \
+    return call<decltype(function)>(entry, #function, ##__VA_ARGS__); \
+  }()
+
+constexpr std::chrono::milliseconds kPollEvery(20);
+constexpr std::chrono::microseconds kIdleAnswer(
+    200);  // an idle GPU passes an event well within this
 
 // The driver follows a stream handle as a pointer, so a made-up number would crash the process.
 bool could_be_stream(cudaStream_t stream) {
@@ -114,12 +124,23 @@ std::vector<int> active_devices() {
   return devices;
 }
 
+bool is_idle(cudaEvent_t probe) {
+  CUcontext context = nullptr;
+  DRIVER(cuCtxGetCurrent, &context);
+  if (DRIVER(cuCtxRecordEvent, context, probe) != cudaSuccess) return false;
+  const auto deadline = std::chrono::steady_clock::now() + kIdleAnswer;
+  while (DRIVER(cuEventQuery, probe) != cudaSuccess) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+  }
+  return true;
+}
+
 void wait_until_idle(int device, void (*poll)()) {
-  // CUDA cannot poll a whole device or interrupt the wait, so a thread of its own does the waiting.
+  // CUDA cannot interrupt the wait, so a thread of its own does the waiting.
   std::packaged_task<cudaError_t()> wait([device] { return synchronize(device); });
   std::future<cudaError_t> done = wait.get_future();
   std::thread(std::move(wait)).detach();
-  while (done.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) poll();
+  while (done.wait_for(kPollEvery) != std::future_status::ready) poll();
   check(done.get(), "waiting for the work already queued", device);
 }
 

@@ -33,6 +33,10 @@ int device_of_address(std::uintptr_t address);
 // The devices on which this process has a context. Never starts CUDA.
 std::vector<int> active_devices();
 
+// A quick look at the current device, which saves wait_until_idle's 60 µs. False means "not known",
+// as it always is on a driver older than CUDA 12.5.
+bool is_idle(cudaEvent_t probe);
+
 // Waits for everything queued on an active device, calling `poll` every few milliseconds.
 // `poll` may throw to abandon the wait.
 void wait_until_idle(int device, void (*poll)());

@@ -12,7 +12,13 @@ namespace {
 
 // How many accesses ahead a scattered read prefetches: about the misses that a core can have open.
 constexpr u64 kLookAhead = 16;
+constexpr u64 kStreamedBytes = 512
+                               << 20;  // the least default size, and more than a cache would keep
 constexpr u64 kPrefetchBytes = 512;  // of each access; the hardware follows a longer one by itself
+
+// Whether fill and clear go past the caches. That is three times as fast for a large buffer, and
+// leaves nothing to evict before a cold write or copy.
+bool is_streamed(Span span) { return span.size >= kStreamedBytes && span.address % 64 == 0; }
 
 u64 read_slots(const Walk& walk, u64 begin, u64 end) {
   const u8* data = walk.span.bytes();
@@ -46,11 +52,13 @@ void Cpu::evict(Span span) const {
   over_bytes(span, [&](u64 begin, u64 end) { loops::evict(span.bytes(), begin, end); });
 }
 
-void Cpu::fill(Span span, u64 seed) const { write(span, seed, false); }
+void Cpu::fill(Span span, u64 seed) const { write(span, seed, is_streamed(span)); }
 
 void Cpu::clear(Span span) const {
-  over_bytes(
-      span, [&](u64 begin, u64 end) { std::memset(span.bytes() + begin, kSentinel, end - begin); });
+  over_bytes(span, [&](u64 begin, u64 end) {
+    if (is_streamed(span)) return loops::stream_clear(span.bytes(), begin, end);
+    std::memset(span.bytes() + begin, kSentinel, end - begin);
+  });
 }
 
 bool Cpu::matches(const Region& region) const {
@@ -126,7 +134,7 @@ HostSample Cpu::read(const Walk& walk, u32 passes, bool cold) const {
 }
 
 HostSample Cpu::write(Span span, u64 seed, bool cold) const {
-  if (cold) evict(span);
+  if (cold && !is_streamed(span)) evict(span);
   const auto loop = cold ? loops::stream_fill : loops::fill;
   const Pattern pattern = Pattern::of(seed);
   return {over_bytes(span, [&](u64 begin, u64 end) { loop(span.bytes(), pattern, begin, end); }),
@@ -134,7 +142,7 @@ HostSample Cpu::write(Span span, u64 seed, bool cold) const {
 }
 
 HostSample Cpu::copy(Span destination, Span source, bool cold) const {
-  if (cold) {
+  if (cold && !is_streamed(source)) {
     evict(source);
     evict(destination);
   }
@@ -146,9 +154,9 @@ HostSample Cpu::copy(Span destination, Span source, bool cold) const {
 }
 
 void Cpu::link(Span span) const {
-  // The chasing thread touches each page first, which puts the page on that thread's NUMA node.
-  team_.run(1, span.size, 1, [&](u64, u64) {
-    for (u64 at = 0; at < span.size; at += 4096) span.bytes()[at] = 0;
+  // Threads on the chasing thread's NUMA node touch each page first, which puts it there.
+  near_.run(near_.threads_for(span.size), span.size, 4096, [&](u64 begin, u64 end) {
+    for (u64 at = begin; at < end; at += 4096) span.bytes()[at] = 0;
   });
   const Chain chain(span);
   team_.run(threads_for(span.size), chain.nodes, 1, [&](u64 begin, u64 end) {

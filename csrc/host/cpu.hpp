@@ -15,7 +15,9 @@ struct HostSample {
 
 class Cpu {
  public:
-  Cpu(std::vector<int> cpus, std::optional<int> node) : team_(std::move(cpus)), node_(node) {}
+  // `near` are those of `cpus` that share a NUMA node with the first.
+  Cpu(std::vector<int> cpus, std::vector<int> near, std::optional<int> node)
+      : team_(std::move(cpus)), near_(std::move(near)), node_(node) {}
 
   u64 threads_for(u64 bytes) const { return team_.threads_for(bytes); }
   HostBuffer allocate(u64 size) const { return {size, node_}; }
@@ -43,7 +45,7 @@ class Cpu {
   double over_slots(const Walk& walk, const Team::Job& job) const;
   void evict(Span span) const;
 
-  Team team_;
+  Team team_, near_;
   std::optional<int> node_;
 };
 

@@ -12,6 +12,7 @@ bool matches(const Region& region, u64 begin, u64 end);
 // These write past the caches, so the data is in memory when they return.
 // `data + begin` and `to + begin` are on 64-byte boundaries.
 void stream_fill(u8* data, Pattern pattern, u64 begin, u64 end);
+void stream_clear(u8* data, u64 begin, u64 end);
 void stream_copy(u8* to, const u8* from, u64 begin, u64 end);
 
 // Writes the lines back and drops them from every cache.

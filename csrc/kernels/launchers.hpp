@@ -41,7 +41,9 @@ void write(const Queue&, Span, Pattern, Shape);
 void copy_sm(const Queue&, Span destination, Span source, Shape);
 void copy_tma(const Queue&, Span destination, Span source, Shape);
 
-void count_mismatches(const Queue&, const Region&);                 // tally[0]: 0 if none
+// tally[0]: the tiles that match, of the number returned. Counting the good ones means that a
+// result lost on its way to the host cannot pass for a clean one.
+u64 count_good_tiles(const Queue&, const Region&);
 void census(const Queue&, const Region&);                           // tally: a Census
 void find_change(const Queue&, const Region&, u64 from, u64 kind);  // tally[0]: ~word, or 0
 void inspect(const Queue&, const Region&, u64 word);                // tally: an Inspection

@@ -5,10 +5,10 @@
 namespace gpumicro::kernels {
 namespace {
 
-constexpr u32 kThreads = 256, kUnroll = 4;
+constexpr u32 kThreads = 128, kUnroll = 4;
 constexpr u64 kWordsPerTurn = 16;  // a thread's run: each run inspects one extra word
 
-__global__ void mismatch_kernel(Region region, Vectors vectors, u64* tally) {
+__global__ void match_kernel(Region region, Vectors vectors, u64* tally) {
   const u64 first = u64(blockIdx.x) * kThreads * kUnroll + threadIdx.x;
   u64 difference = 0;
   if (vectors.count > 0) {
@@ -28,8 +28,7 @@ __global__ void mismatch_kernel(Region region, Vectors vectors, u64* tally) {
     const u64 offset = vectors.loose_offset(first);
     difference |= region.span.bytes()[offset] ^ region.pattern.byte(region.origin + offset);
   }
-  if (__any_sync(kWholeWarp, difference != 0) && threadIdx.x % 32 == 0)
-    atomicAdd(own_row(tally), 1);
+  if (__syncthreads_and(difference == 0) && threadIdx.x == 0) atomicAdd(own_row(tally), 1);
 }
 
 __global__ void census_kernel(Region region, Census* total) {
@@ -60,11 +59,12 @@ __global__ void inspect_kernel(Region region, u64 word, Inspection* out) {
 
 }  // namespace
 
-void count_mismatches(const Queue& queue, const Region& region) {
+u64 count_good_tiles(const Queue& queue, const Region& region) {
   const Vectors vectors(region.span);
-  mismatch_kernel<<<blocks_for(vectors.count, kThreads * kUnroll), kThreads, 0, queue.stream()>>>(
-      region, vectors, queue.tally());
+  const u32 tiles = blocks_for(vectors.count, kThreads * kUnroll);
+  match_kernel<<<tiles, kThreads, 0, queue.stream()>>>(region, vectors, queue.tally());
   queue.check_launch("the pattern check kernel");
+  return tiles;
 }
 
 void census(const Queue& queue, const Region& region) {

@@ -38,8 +38,9 @@ Result Gpu::tallied(const Work::Step& step) const {
   return result;
 }
 
-std::uintptr_t Gpu::stream() const {
-  return reinterpret_cast<std::uintptr_t>(context_->queue(stream_).stream());
+void Gpu::wait_until_idle(void (*poll)()) const {
+  const driver::CurrentDevice current(context_->device());
+  if (!driver::is_idle(context_->start())) driver::wait_until_idle(context_->device(), poll);
 }
 
 u64 Gpu::free_bytes() const {
@@ -75,7 +76,10 @@ void Gpu::clear(Span span) const {
 }
 
 bool Gpu::matches(const Region& region) const {
-  return tallied<u64>([&](const Queue& queue) { kernels::count_mismatches(queue, region); }) == 0;
+  u64 tiles = 0;
+  const u64 good =
+      tallied<u64>([&](const Queue& queue) { tiles = kernels::count_good_tiles(queue, region); });
+  return good == tiles;
 }
 
 Census Gpu::census(const Region& region) const {

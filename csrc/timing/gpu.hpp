@@ -12,7 +12,7 @@ class Gpu {
   Gpu(int device, std::optional<std::uintptr_t> stream);
 
   int architecture() const { return context_->architecture(); }
-  std::uintptr_t stream() const;
+  void wait_until_idle(void (*poll)()) const;
   u64 free_bytes() const;
   DeviceBuffer allocate(u64 size) const;
   void upload(Span destination, Span host) const;

@@ -23,12 +23,14 @@ app = typer.Typer(
 _PLACES = "0, cuda:0, a UUID or PCI address; or cpu, cpu:1 for host memory"
 
 
-def _bytes(help: str) -> Any:
-    return Option(metavar="SIZE", help=help)
+def _bytes(flag: str, help: str) -> Any:
+    return Option(flag, metavar="SIZE", help=help)
 
 
 Place = Annotated[str, Option("--device", "-d", metavar="PLACE", help=f"{_PLACES}.")]
-Size = Annotated[str | None, _bytes("Bytes, or 512MiB, 4GB. By default, well past the caches.")]
+Size = Annotated[
+    str | None, _bytes("--size", "Bytes, or 512MiB, 4GB. By default, well past the caches.")
+]
 Cold = Annotated[bool, Option("--cold/--warm", help="Flush the cache before each sample, or not.")]
 Samples = Annotated[
     int | None, Option(help="Take this many. By default, until the median is stable.")
@@ -80,9 +82,13 @@ def read(
     device: Place = "0",
     size: Size = None,
     pattern: Annotated[str, Option(help="coalesced, strided, random or gather.")] = "coalesced",
-    stride_bytes: Annotated[str | None, _bytes("Strided: the step (128).")] = None,
-    access_bytes: Annotated[str | None, _bytes("Strided (8), random (32): each access.")] = None,
-    row_bytes: Annotated[str | None, _bytes("Gather: each row (512).")] = None,
+    stride_bytes: Annotated[
+        str | None, _bytes("--stride-bytes", "Strided: the step (128).")
+    ] = None,
+    access_bytes: Annotated[
+        str | None, _bytes("--access-bytes", "Strided (8), random (32): each access.")
+    ] = None,
+    row_bytes: Annotated[str | None, _bytes("--row-bytes", "Gather: each row (512).")] = None,
     cold: Cold = True,
     samples: Samples = None,
     max_time_s: MaxTime = None,

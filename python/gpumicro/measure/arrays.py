@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpumicro import _core
-from gpumicro.measure import dlpack, places, turns
+from gpumicro.measure import dlpack, places
 from gpumicro.measure.dlpack import Layout
 from gpumicro.measure.places import HostMemory, Place
 from gpumicro.results.device import Device
@@ -67,19 +67,21 @@ def _locate(array: Any, name: str) -> tuple[Place, Layout]:
 
 def _by_dlpack(array: Any, name: str) -> tuple[Place, Layout]:
     kind, index = array.__dlpack_device__()
+    framework = type(array).__module__.partition(".")[0]
     if kind in (dlpack.CPU, dlpack.CUDA_HOST):
         place: Place = HostMemory()
         layout = dlpack.export(array, None)
     elif kind in (dlpack.CUDA, dlpack.CUDA_MANAGED):
-        place = gpu = places.gpu_only(index, name)
-        with turns.take_gpu(gpu, wait=False) as owner:
-            stream = owner.native.stream
-            # torch refuses to export a tensor unless its device is current.
+        place = gpu = places.gpu_at(index)
+        # These two have queued all their work, which the turn waits for, so -1 saves them an event.
+        stream = -1 if framework in ("torch", "cupy") else None
+        with cuda.public_errors():  # torch refuses to export a tensor unless its device is current
             layout = _core.call_on_device(gpu.index, lambda: dlpack.export(array, stream))
     else:
         raise BufferError(f"it is on DLPack's device type {kind}")
-    immutable = type(array).__module__.startswith("jax")  # and its capsules do not say so
-    return place, layout._replace(read_only=layout.read_only or immutable)
+    if framework.startswith("jax"):  # its arrays are immutable, and its capsules do not say so
+        layout = layout._replace(read_only=True)
+    return place, layout
 
 
 def _by_cuda_interface(array: Any, interface: dict[str, Any], name: str) -> tuple[Device, Layout]:
@@ -94,7 +96,7 @@ def _by_cuda_interface(array: Any, interface: dict[str, Any], name: str) -> tupl
     index = _core.device_of_address(address) if address else 0
     if index < 0:
         raise ValueError(f"{name} must be in CUDA memory, got the unknown address {address:#x}")
-    return places.gpu_only(index, name), layout
+    return places.gpu_at(index), layout
 
 
 def _by_numpy(array: Any, name: str) -> Layout:

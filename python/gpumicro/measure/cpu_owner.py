@@ -12,7 +12,7 @@ from gpumicro.system import host
 
 class CpuOwner(Owner):
     # Host memory is shared with the operating system and, in a cloud, with other tenants.
-    steadiness = Steadiness(least_samples=5, tolerance=0.02, noisy=0.15, jitter_s=1e-6)
+    steadiness = Steadiness(least_samples=5, tolerance=0.02, noisy=0.15, jitter_s=1e-6, time_s=0.25)
     default_share = 0.5
     chase_steps = 65536  # 70 µs in L1
 
@@ -22,7 +22,7 @@ class CpuOwner(Owner):
         super().__init__(label(memory))
         self._node = memory.node
         self._cpus = host.usable_cpus(memory.node)
-        self.native = _core.Cpu(self._cpus, memory.node)
+        self.native = _core.Cpu(self._cpus, host.near_the_first(self._cpus), memory.node)
 
     @functools.cached_property
     def cache_bytes(self) -> int:

@@ -11,7 +11,9 @@ from gpumicro.system import nvml
 
 class GpuOwner(Owner):
     # On an H100, samples of a ceiling spread over 0.1%, and short ones over a few hundred ns.
-    steadiness = Steadiness(least_samples=11, tolerance=0.0005, noisy=0.02, jitter_s=1e-6)
+    steadiness = Steadiness(
+        least_samples=11, tolerance=0.0005, noisy=0.02, jitter_s=1e-6, time_s=0.5
+    )
     default_share = 0.9
     chase_steps = 8192  # 140 µs in L1: long against %globaltimer's 1 µs tick before Hopper
 

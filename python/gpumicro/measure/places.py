@@ -68,6 +68,12 @@ def gpu_only(value: object, what: str) -> Device:
     return place
 
 
+def gpu_at(index: int) -> Device:
+    """The GPU that an array is on."""
+    devices = cuda.devices()
+    return devices[index] if 0 <= index < len(devices) else gpu_only(index, "an array")
+
+
 def _as_text(value: object, name: str) -> str:
     if isinstance(value, Device):
         return value.uuid

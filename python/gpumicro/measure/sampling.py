@@ -12,7 +12,6 @@ from gpumicro.results.units import counted, format_time
 V = TypeVar("V")
 
 MOST_SAMPLES = 1_000_000
-DEFAULT_TIME_S = 1.0
 _FINALISTS, _FINAL_ROUNDS, _FINAL_MARGIN = 3, 4, 1.01
 _GATE_TRIES = 2  # one time-out can be another thread's doing; two in a row mean that launches block
 _WATCH_EVERY_S = 0.02
@@ -32,6 +31,7 @@ class Steadiness:
     tolerance: float  # of the median's 95% interval, as a share of the median
     noisy: float  # an interquartile range past this share of the median earns a warning
     jitter_s: float  # differences below this are the timer's
+    time_s: float  # how long to wait for a stable median, by default
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,7 @@ class Sampler(Generic[V]):
         self.watch()  # the first call is slow, and must not leave the device idle after the warm-up
         start, limit = self.clock(), self.budget.max_time_s
         winner = self._search(variants, start + (limit or math.inf) / 2)
-        if limit is not None:
-            deadline = start + limit
-        else:
-            deadline = math.inf if self.budget.samples else self.clock() + DEFAULT_TIME_S
-        samples = self._collect(winner, deadline)
+        samples = self._collect(winner, start + (limit or math.inf))
         self._judge(samples)
         return winner, samples
 
@@ -117,11 +113,12 @@ class Sampler(Generic[V]):
         samples: list[float] = []
         throttled: set[str] = set()
         next_watch, next_check = 0.0, self.steadiness.least_samples
+        patience = math.inf if self.budget.max_time_s else self.clock() + self.steadiness.time_s
         while True:
             samples.append(self._time(variant))
             done = self.clock() >= deadline or len(samples) == self.budget.samples
             if self.budget.samples is None and len(samples) >= next_check:
-                done = done or self._is_stable(samples)
+                done = done or self.clock() >= patience or self._is_stable(samples)
                 next_check += 1 + len(samples) // 10  # each check sorts the samples
             if done or self.clock() >= next_watch:
                 throttled |= self.watch()
@@ -139,7 +136,7 @@ class Sampler(Generic[V]):
 
     def _judge(self, samples: list[float]) -> None:
         if len(samples) < (self.budget.samples or self.steadiness.least_samples):
-            self.warnings.append(f"the time limit allowed only {counted(len(samples), 'sample')}")
+            self.warnings.append(f"max_time_s allowed only {counted(len(samples), 'sample')}")
         low, median, high = quartiles(samples)
         if high - low > max(self.steadiness.noisy * median, self.steadiness.jitter_s):
             self.warnings.append(

@@ -45,7 +45,7 @@ def take_gpu(gpu: Device, stream: Stream | None = None, *, wait: bool = True) ->
     handle = stream.handle if stream else None
     with _turn, cuda.public_errors(), contextlib.closing(GpuOwner(gpu, handle)) as owner:
         if wait:
-            _core.wait_until_idle(gpu.index)
+            owner.native.wait_until_idle()
         yield owner
 
 

@@ -29,7 +29,7 @@ def usable_cpus(node: int | None = None, root: Path = ROOT) -> list[int]:
     They are ordered so that the first few are separate cores, spread over the nodes.
     """
     allowed = os.sched_getaffinity(0)
-    on_node = {n: files.id_list(root / _NODES / f"node{n}/cpulist") for n in numa_nodes(root)}
+    on_node = _cpus_by_node(root)
     if node is not None:
         allowed = allowed & on_node.get(node, set()) or allowed
 
@@ -41,6 +41,12 @@ def usable_cpus(node: int | None = None, root: Path = ROOT) -> list[int]:
     spread = [cpu for turn in zip_longest(*groups) for cpu in turn if cpu is not None]
     ordered = sorted(dict.fromkeys([*spread, *sorted(allowed)]), key=is_second_thread)
     return ordered[: _cpu_quota(root)]
+
+
+def near_the_first(cpus: list[int], root: Path = ROOT) -> list[int]:
+    """Those of the CPUs that are on the same NUMA node as the first."""
+    node = next((own for own in _cpus_by_node(root).values() if cpus[0] in own), set(cpus))
+    return [cpu for cpu in cpus if cpu in node]
 
 
 def cache_bytes(cpus: list[int], root: Path = ROOT) -> int | None:
@@ -73,6 +79,10 @@ def available_bytes(node: int | None = None, root: Path = ROOT) -> int:
                 cached = sum(stat.get(f"{prefix}{age}_file", 0) for age in ("active", "inactive"))
                 rooms.append(limit - max((files.number(group / used_file) or 0) - cached, 0))
     return max(min(rooms), 0)
+
+
+def _cpus_by_node(root: Path) -> dict[int, set[int]]:
+    return {n: files.id_list(root / _NODES / f"node{n}/cpulist") for n in numa_nodes(root)}
 
 
 def _cpu_quota(root: Path) -> int | None:
