@@ -89,6 +89,9 @@ def read() -> Iterator[Row]:
     data = random_floats(size)
     others = rates(size, torch=data.sum, cupy=peers.as_cupy(data).sum)
     yield from (share("read", "read", gbps, others), spread)
+    torch.empty(torch.cuda.mem_get_info()[0] * 3 // 4, dtype=torch.uint8, device="cuda")
+    torch.cuda.empty_cache()
+    yield share("read, just after a large free", "read", gm.read().gbps, {})
     for pattern in ("strided", "random", "gather"):
         result = gm.read(pattern=pattern)
         yield Row(f"read, {pattern}", result.gbps, " GB/s", note=result.method.split("; ")[1])
@@ -113,6 +116,7 @@ def write() -> Iterator[Row]:
 def nvbandwidth_copy() -> dict[str, float]:
     if not shutil.which("nvbandwidth"):
         return {}
+    peers.settle()
     command = ["nvbandwidth", "-t", "device_local_copy"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     # It counts each byte once. Its first cell is the first GPU's.
@@ -160,6 +164,7 @@ def wall_seconds(action: peers.Action, repeats: int) -> float:
 def pattern() -> Iterator[Row]:
     for gib in (4, 16):
         data = random_floats(gib * GIB)
+        peers.settle()
         for function in (gm.fill_pattern, gm.check_pattern):
             gbps = data.nbytes / wall_seconds(partial(function, data, seed=1), 31) / 1e9
             yield share(f"{function.__name__}, {gib} GiB, call to return", "pattern", gbps, {})

@@ -19,7 +19,10 @@ METRICS = {
 ONE, NONE = (0.98, 1.02), (0, 0.02)
 CASES = {
     "read(size='1G')": ("coalesced", {"SM read": ONE, "DRAM read": ONE}),
-    "read(size='1G', pattern='strided')": ("scattered", {"SM read": (3.9, 4.1)}),
+    "read(size='1G', pattern='strided')": (
+        "scattered",
+        {"SM read": (3.9, 4.1), "DRAM read": (4, 16)},
+    ),
     "read(size='1G', pattern='strided', stride_bytes=512, access_bytes=128)": (
         "scattered",
         {"SM read": ONE, "DRAM read": ONE},
@@ -32,9 +35,10 @@ CASES = {
     "dot(n=1 << 28)": ("dot", {"DRAM read": ONE}),
 }
 
-# The warm-up is the first launch of the kernel, and the one that is profiled.
+# With the probe for background traffic off, the first launch, which is profiled, is the warm-up.
 SCRIPT = """
 import gpumicro as gm
+gm.measure.gpu_owner.GpuOwner.settle = lambda owner: None
 result = gm.{call}
 print("counted", result.nbytes * int((result.method.partition("mean of ")[2] or "1").split()[0]))
 """

@@ -1,6 +1,7 @@
 """Timing other libraries' work, and the probes that look at L2 from outside gpumicro."""
 
 import statistics
+import time
 from collections.abc import Callable
 
 import cupy
@@ -36,11 +37,18 @@ extern "C" __global__ void chase(const unsigned* next, int steps, long long* out
 )
 
 
+def settle() -> None:
+    """Lets the driver finish clearing freed memory, which would slow whatever is timed next."""
+    torch.cuda.synchronize()
+    time.sleep(0.2)
+
+
 def seconds(work: Action, before: Action | None = None, repeats: int = 11) -> float:
     """The median time on the default stream, with the launch hidden as gpumicro's gate hides it.
 
     By default the work follows a run of itself, which is the steady state.
     """
+    settle()
     work()
     times = []
     for _ in range(repeats):
@@ -73,6 +81,7 @@ def chase_cycles(before: Action, *, pinned: bool = False) -> float:
     ring[order * words_apart] = (order.roll(-1) * words_apart).int()
     table, out = as_cupy(ring.cuda()), cupy.zeros(2, cupy.int64)
     chase = _KERNELS.get_function("chase")
+    settle()
     chase((1,), (1,), (table, cupy.int32(lines), out))
     if pinned:
         _KERNELS.get_function("pin")((lines,), (256,), (table, out))

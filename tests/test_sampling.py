@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from gpumicro.measure.sampling import Budget, Sampler, Steadiness, Timing
+from gpumicro.measure.settling import QuietLevel
 
 STEADINESS = Steadiness(least_samples=11, tolerance=0.0005, noisy=0.02, jitter_s=1e-6, time_s=1)
 
@@ -94,3 +95,18 @@ def test_throttling_at_any_look_is_a_warning():
     looks = iter([set(), {"its temperature"}])
     warnings = run({"a": itertools.repeat(0.01)}, watch=lambda: next(looks, set()))[2]
     assert warnings == ["the GPU was throttled by its temperature"]
+
+
+def test_the_clearing_of_freed_memory_is_waited_out():
+    now = [0.0]
+    level = QuietLevel(lambda: now[0], lambda seconds: now.__setitem__(0, now[0] + seconds))
+
+    def waited(clearing_s, quiet=268e-6):
+        start = now[0]
+        level.wait(lambda: 319e-6 if now[0] < start + clearing_s else quiet, start + 0.25)
+        return pytest.approx(now[0] - start, abs=0.003)
+
+    assert waited(0.1) == 0.25  # with no level yet, only the deadline shows that it is over
+    assert (waited(0), waited(0.1)) == (0, 0.1)
+    assert (waited(0, quiet=300e-6), waited(0, quiet=300e-6)) == (0.25, 0)  # slower for good
+    assert (waited(0), waited(0.1)) == (0, 0.1)

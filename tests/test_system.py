@@ -156,18 +156,29 @@ def test_failed_calls_are_told_apart():
     assert (error(700).fatal, error(1).fatal, error(700).device) == (True, False, 1)
 
 
-def test_nvml_reasons_leave_out_idling_and_survive_failure(monkeypatch):
-    def handle(address):
-        if address == "lost":
-            raise LookupError
-
+@pytest.mark.parametrize(
+    ("address", "bits", "mhz", "reasons"),
+    [
+        ("a", 0x01, 300, set()),
+        ("a", 0x04, 1500, {"its power cap"}),
+        ("a", 0x04, 1965, set()),
+        ("a", 0x60, 1965, {"its temperature"}),
+        ("lost", 0x60, 300, set()),
+    ],
+)
+def test_throttling_is_a_clock_held_down_and_nvml_may_fail(
+    monkeypatch, address, bits, mhz, reasons
+):
     library = types.SimpleNamespace(
-        NVMLError=LookupError,
-        nvmlDeviceGetHandleByPciBusId=handle,
-        nvmlDeviceGetCurrentClocksThrottleReasons=lambda _: 0x01 | 0x04,
+        NVMLError=KeyError,
+        NVML_CLOCK_SM=1,
+        nvmlDeviceGetHandleByPciBusId={"a": "handle"}.__getitem__,
+        nvmlDeviceGetCurrentClocksEventReasons=lambda _: bits,
+        nvmlDeviceGetClockInfo=lambda *_: mhz,
+        nvmlDeviceGetMaxClockInfo=lambda *_: 1980,
     )
     monkeypatch.setattr(nvml, "_library", lambda: library)
-    assert (nvml.throttle_reasons("a"), nvml.throttle_reasons("lost")) == ({"its power cap"}, set())
+    assert nvml.throttle_reasons(address) == reasons
 
 
 @pytest.mark.gpu
@@ -175,4 +186,4 @@ def test_a_device_is_the_one_that_nvml_describes():
     device, library = gm.devices()[0], nvml._library()
     handle = library.nvmlDeviceGetHandleByPciBusId(device.pci_bus_id)
     assert library.nvmlDeviceGetUUID(handle) == device.uuid
-    assert library.nvmlDeviceGetCurrentClocksThrottleReasons(handle) >= 0
+    assert library.nvmlDeviceGetCurrentClocksEventReasons(handle) >= 0

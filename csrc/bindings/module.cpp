@@ -179,6 +179,7 @@ void bind_gpu(py::module_& m) {
           NoGil())
       .def("free_bytes", &Gpu::free_bytes, NoGil())
       .def("upload", &Gpu::upload, "destination"_a, "host"_a, NoGil())
+      .def("probe", &Gpu::probe, NoGil())
       .def("flush", &Gpu::flush, NoGil())
       .def("read", &Gpu::read, "walk"_a, "passes"_a, "cold"_a, "shape"_a, NoGil())
       .def("write", &Gpu::write, "span"_a, "seed"_a, "cold"_a, "shape"_a, NoGil())

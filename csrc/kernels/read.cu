@@ -41,30 +41,35 @@ struct Units {
   }
 };
 
-constexpr int kScatterUnroll = 4;
-
-template <class Unit>
+template <class Unit, int Unroll>
 __global__ void scattered_kernel(Walk walk, Units units, u32 tiles, u64* tally) {
-  const u64 first = u64(blockIdx.x % tiles) * blockDim.x * kScatterUnroll + threadIdx.x;
+  const u64 first = u64(blockIdx.x % tiles) * blockDim.x * Unroll + threadIdx.x;
   const u64 size = walk.span.size;
-  u64 offsets[kScatterUnroll];
-  Unit values[kScatterUnroll] = {};
+  u64 offsets[Unroll];
+  Unit values[Unroll] = {};
+  const auto locate = [&](auto slot_of) {
 #pragma unroll
-  for (int u = 0; u < kScatterUnroll; ++u) {
-    const u64 unit = smaller(first + u * blockDim.x, units.count - 1),
-              access = units.access_of(unit);
-    const u64 offset =
-        walk.slot(access) * walk.stride + (unit - access * units.per_access) * sizeof(Unit);
-    offsets[u] = first + u * blockDim.x < units.count ? offset : size;
+    for (int u = 0; u < Unroll; ++u) {
+      const u64 unit = smaller(first + u * blockDim.x, units.count - 1),
+                access = units.access_of(unit);
+      const u64 offset =
+          slot_of(access) * walk.stride + (unit - access * units.per_access) * sizeof(Unit);
+      offsets[u] = first + u * blockDim.x < units.count ? offset : size;
+    }
+  };
+  if (walk.order == Order::gather) {  // with no branch between them, the table's loads overlap
+    locate([&](u64 access) { return u64(__ldg(walk.table + access)); });
+  } else {
+    locate([&](u64 access) { return walk.slot(access); });
   }
 #pragma unroll
-  for (int u = 0; u < kScatterUnroll; ++u) {
+  for (int u = 0; u < Unroll; ++u) {
     if (offsets[u] + sizeof(Unit) <= size)
       values[u] = __ldcg(reinterpret_cast<const Unit*>(walk.span.address + offsets[u]));
   }
   u64 sum = 0;
 #pragma unroll
-  for (int u = 0; u < kScatterUnroll; ++u) {
+  for (int u = 0; u < Unroll; ++u) {
     const bool whole = offsets[u] + sizeof(Unit) <= size;
     sum += whole ? share(values[u], offsets[u])
                  : checksum_of_bytes(walk.span.bytes(), offsets[u], size);
@@ -93,13 +98,25 @@ void read_coalesced(const Queue& queue, Span span, u32 passes, int threads) {
       span, tiles, queue.tally());
 }
 
-template <class Unit>
+template <class Unit, int Unroll>
 void read_scattered(const Queue& queue, const Walk& walk, u32 passes, int threads) {
   const u64 per_access = walk.width / sizeof(Unit);
   const Units units{walk.slots * per_access, per_access, ~0ull / per_access + 1};
-  const u32 tiles = blocks_for(units.count, kScatterUnroll * threads);
-  scattered_kernel<Unit><<<blocks_for(u64(tiles) * passes, 1), threads, 0, queue.stream()>>>(
-      walk, units, tiles, queue.tally());
+  const u32 tiles = blocks_for(units.count, Unroll * threads);
+  scattered_kernel<Unit, Unroll>
+      <<<blocks_for(u64(tiles) * passes, 1), threads, 0, queue.stream()>>>(walk, units, tiles,
+                                                                           queue.tally());
+}
+
+template <int Unroll>
+void read_widest(const Queue& queue, const Walk& walk, u32 passes, int threads) {
+  const u64 both = walk.width | walk.stride;
+  const auto launch = both % 16 == 0  ? read_scattered<uint4, Unroll>
+                      : both % 8 == 0 ? read_scattered<uint2, Unroll>
+                      : both % 4 == 0 ? read_scattered<u32, Unroll>
+                      : both % 2 == 0 ? read_scattered<unsigned short, Unroll>
+                                      : read_scattered<u8, Unroll>;
+  launch(queue, walk, passes, threads);
 }
 
 }  // namespace
@@ -109,13 +126,7 @@ void read(const Queue& queue, const Walk& walk, u32 passes, Shape shape) {
     (shape.unroll == 8 ? read_coalesced<8> : read_coalesced<4>)(queue, walk.span, passes,
                                                                 shape.threads);
   } else {
-    const u64 both = walk.width | walk.stride;
-    const auto widest = both % 16 == 0  ? read_scattered<uint4>
-                        : both % 8 == 0 ? read_scattered<uint2>
-                        : both % 4 == 0 ? read_scattered<u32>
-                        : both % 2 == 0 ? read_scattered<unsigned short>
-                                        : read_scattered<u8>;
-    widest(queue, walk, passes, shape.threads);
+    (shape.unroll == 8 ? read_widest<8> : read_widest<4>)(queue, walk, passes, shape.threads);
   }
   queue.check_launch("the read kernel");
 }

@@ -64,6 +64,11 @@ void Gpu::flush() const {
   if (!stream_) queue.wait();
 }
 
+Work Gpu::probe() const {
+  constexpr u32 kPasses = 8;  // 270 µs on an H100
+  return read({Order::coalesced, context_->flush_buffer(), 1, 1, 0}, kPasses, true, {256, 8});
+}
+
 void Gpu::fill(Span span, u64 seed) const {
   run([&](const Queue& queue) { kernels::write(queue, span, Pattern::of(seed), kFillShape); });
 }

@@ -18,6 +18,8 @@ class Gpu {
   void upload(Span destination, Span host) const;
   void flush() const;  // only queued, on a caller's stream
 
+  Work probe() const;  // a short read of DRAM, whose time shows whether other traffic is running
+
   void fill(Span span, u64 seed) const;
   void clear(Span span) const;
   bool matches(const Region& region) const;

@@ -43,6 +43,9 @@ class CpuOwner(Owner):
     def free_bytes(self) -> int:
         return host.available_bytes(self._node)
 
+    def settle(self) -> None:
+        """Linux clears a page when it is first touched, which the warm-up does."""
+
     def throttle_reasons(self) -> set[str]:
         return set()
 

@@ -1,5 +1,8 @@
+import time
+from collections import defaultdict
+
 from gpumicro import _core
-from gpumicro.measure import variants
+from gpumicro.measure import settling, variants
 from gpumicro.measure.owner import Owner
 from gpumicro.measure.places import label
 from gpumicro.measure.sampling import Steadiness, Timing
@@ -7,6 +10,8 @@ from gpumicro.measure.variants import Variant
 from gpumicro.results.device import Device
 from gpumicro.results.units import GIB
 from gpumicro.system import nvml
+
+_quiet_levels: defaultdict[str, settling.QuietLevel] = defaultdict(settling.QuietLevel)
 
 
 class GpuOwner(Owner):
@@ -22,6 +27,7 @@ class GpuOwner(Owner):
     def __init__(self, device: Device, stream: int | None) -> None:
         super().__init__(label(device))
         self.device = device
+        self._began = time.monotonic()
         self.native = _core.Gpu(device.index, stream)
         self.peak_gbps = device.peak_gbps
 
@@ -37,6 +43,12 @@ class GpuOwner(Owner):
 
     def free_bytes(self) -> int:
         return self.native.free_bytes()
+
+    def settle(self) -> None:
+        probe = self.native.probe()
+        longest = settling.longest_clearing_s(self.free_bytes(), self.peak_gbps)
+        level = _quiet_levels[self.device.uuid]
+        level.wait(lambda: probe.sample(False).seconds, self._began + longest)
 
     def throttle_reasons(self) -> set[str]:
         return nvml.throttle_reasons(self.device.pci_bus_id)

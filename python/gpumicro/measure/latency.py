@@ -54,6 +54,7 @@ def latency(
             tolerance=max(owner.steadiness.tolerance, _TOLERANCE),
             jitter_s=owner.steadiness.jitter_s / steps,
         )
+        owner.settle()
         sampler = Sampler(trial, budget, steadiness, owner.throttle_reasons)
         _, times = sampler.run([None])
         return Latency(

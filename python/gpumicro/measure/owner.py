@@ -72,6 +72,7 @@ class Owner(abc.ABC):
         """Samples the fastest candidate. `state` describes the caches; times are for one pass."""
         import numpy as np
 
+        self.settle()
         sampler = Sampler(trial, budget, self.steadiness, self.throttle_reasons)
         winner, samples = sampler.run(candidates)
         best_of = f", fastest of {len(candidates)}" if len(candidates) > 1 else ""
@@ -99,6 +100,10 @@ class Owner(abc.ABC):
 
     @abc.abstractmethod
     def free_bytes(self) -> int: ...
+
+    @abc.abstractmethod
+    def settle(self) -> None:
+        """Waits out background work that would slow the samples."""
 
     @abc.abstractmethod
     def throttle_reasons(self) -> set[str]: ...

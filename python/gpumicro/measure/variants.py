@@ -43,7 +43,7 @@ class Variant:
         return f"{self.engine.upper()} kernel ({', '.join(details)})"
 
 
-_SCATTERED = tuple(Variant(threads=threads, unroll=4) for threads in (256, 128, 512))
+_SCATTERED = tuple(Variant(threads=n, unroll=unroll) for unroll in (4, 8) for n in (256, 128))
 
 BY_JOB = {
     "coalesced": (

@@ -5,8 +5,9 @@ import functools
 from typing import Any
 
 # Bits of nvmlClocksEventReasons. Idling and application clocks are no throttling, and are left out.
+_POWER_CAP = 0x04
 _REASONS = {
-    0x04: "its power cap",
+    _POWER_CAP: "its power cap",
     0x08: "a hardware slowdown",
     0x20: "its temperature",
     0x40: "its temperature",
@@ -32,7 +33,11 @@ def throttle_reasons(pci_bus_id: str) -> set[str]:
         return set()
     try:
         handle = nvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
-        bits = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
+        bits = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+        if bits == _POWER_CAP:  # this one flickers on while the clock stays up
+            clock = nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM)
+            if clock >= 0.95 * nvml.nvmlDeviceGetMaxClockInfo(handle, nvml.NVML_CLOCK_SM):
+                return set()
     except nvml.NVMLError:
         return set()
     return {reason for bit, reason in _REASONS.items() if bits & bit}

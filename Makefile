@@ -1,0 +1,44 @@
+# `make run` and `make test` set up all they need in .venv.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+NATIVE := $(shell find csrc -type f)
+
+.PHONY: run test lint format stub clean
+
+run: $(VENV)/installed
+	@$(BIN)/gpumicro $(ARGS)
+
+test: $(VENV)/installed $(VENV)/extra-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/installed $(VENV)/extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/pybind11-stubgen gpumicro._core --exit-code -o build/stub
+	diff -u python/gpumicro/_core.pyi build/stub/gpumicro/_core.pyi
+
+format: $(VENV)/extra-lint
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
+
+stub: $(VENV)/installed $(VENV)/extra-lint
+	$(BIN)/pybind11-stubgen gpumicro._core --exit-code -o python
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# Editable: Python changes need no rebuild.
+$(VENV)/installed: pyproject.toml CMakeLists.txt $(NATIVE) | $(BIN)/pip
+	@echo "Compiling gpumicro, which takes a few minutes for every GPU (CUDAARCHS=90 builds one)." >&2
+	@$(BIN)/python -m pip install --quiet --editable . >&2
+	@touch $@
+
+$(VENV)/extra-%: requirements/%.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --requirement $<
+	@touch $@
