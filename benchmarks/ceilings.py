@@ -15,6 +15,7 @@ from functools import partial
 from typing import NamedTuple
 
 import cupy
+import pynvml
 import torch
 
 import gpumicro as gm
@@ -219,6 +220,11 @@ def main() -> int:
     print(
         f"{GPU.name}, pin rate {PEAK:.0f} GB/s; torch {torch.__version__}, cupy {cupy.__version__}"
     )
+    pynvml.nvmlInit()
+    handle = pynvml.nvmlDeviceGetHandleByPciBusId(GPU.pci_bus_id)
+    memory = pynvml.nvmlDeviceGetFieldValues(handle, [pynvml.NVML_FI_DEV_MEMORY_TEMP])[0]
+    heat = "" if memory.nvmlReturn else f", memory at {memory.value.uiVal} °C"
+    print(f"Driver {pynvml.nvmlSystemGetDriverVersion()}{heat}")
     print("\n| | gpumicro | target | |\n|---|---|---|---|")
     missed = 0
     for section in sections:

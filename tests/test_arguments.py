@@ -35,6 +35,7 @@ GPUS = [
         ("3 bytes", 3),
         (1e9, 10**9),
         (np.int32(5), 5),
+        (type("Index", (), {"__index__": lambda _: 6})(), 6),
     ],
 )
 def test_sizes(text, size):
@@ -71,6 +72,7 @@ def test_sizes(text, size):
         ({"max_time_s": float("nan")}, ValueError, "max_time_s must"),
         ({"cold": "no"}, TypeError, "cold must"),
         ({"stream": "default"}, TypeError, "stream must"),
+        ({"stream": type("Memory", (), {"ptr": 4096})()}, TypeError, "stream must"),
         ({"device": "cpu", "stream": 0}, ValueError, "stream must be None"),
         *(({"device": d}, ValueError, "device must") for d in (-1, "tpu", "cuda:x", "cpu:999")),
         *(({"device": d}, TypeError, "device must") for d in (None, 0.0, True, [0])),

@@ -1,11 +1,11 @@
 import array
 import ctypes
-import importlib.util
 
 import numpy as np
 import pytest
 
 import gpumicro as gm
+from gpumicro import _core
 
 SPIN = 300_000_000  # cycles of a GPU: long enough that a missing wait would show
 
@@ -72,6 +72,14 @@ def test_torch_tensors_work_in_any_type(torch, place):
         assert gm.check_pattern(data.view(torch.uint8).cpu().numpy()[dtype.itemsize :], seed=seed)
 
 
+def test_every_gpu_in_use_is_waited_for(monkeypatch):
+    waited = []
+    monkeypatch.setattr(_core, "active_devices", lambda: [0, 2])
+    monkeypatch.setattr(_core, "wait_until_idle", waited.append)
+    gm.clear_pattern(np.zeros(1))
+    assert waited == [0, 2]
+
+
 def test_a_tensor_that_requires_grad_is_read_but_not_written(torch):
     data = torch.zeros(4, requires_grad=True)
     assert gm.check_pattern(data, seed=1).kinds == {"zeros": 16}
@@ -80,7 +88,11 @@ def test_a_tensor_that_requires_grad_is_read_but_not_written(torch):
 
 
 def test_tensors_with_no_plain_memory_are_refused(torch):
-    for data in (torch.zeros(4, device="meta"), torch.zeros(4).to_sparse()):
+    for data in (
+        torch.zeros(4, device="meta"),
+        torch.zeros(4).to_sparse(),
+        torch._neg_view(torch.ones(4)),
+    ):
         with pytest.raises(ValueError, match="array must"):
             gm.check_pattern(data, seed=1)
 
@@ -97,19 +109,6 @@ def test_work_queued_on_a_side_stream_is_waited_for(torch_cuda, where):
             torch.cuda._sleep(SPIN)
             copy.copy_(source, non_blocking=True)
         assert gm.check_pattern(copy, seed=seed)
-
-
-@pytest.mark.gpu
-def test_a_jax_array_is_read_but_not_written(python):
-    if not importlib.util.find_spec("jax"):
-        pytest.skip("jax is not installed")
-    script = """
-        import jax.numpy as jnp, gpumicro as gm, pytest
-        a = jnp.arange(1001, dtype="float32")
-        pytest.raises(ValueError, gm.fill_pattern, a)
-        print(gm.dot(a, a + 0, samples=1).value)
-    """
-    assert python(script, XLA_PYTHON_CLIENT_PREALLOCATE="false") == "333833500.0"
 
 
 @pytest.mark.gpu

@@ -80,6 +80,10 @@ def test_a_default_size_shrinks_with_a_warning_but_never_into_the_cache(place, m
         gm.copy(place)
 
 
+def test_the_method_counts_only_the_variants_that_were_tried(place):
+    assert "fastest of" not in gm.copy(place, size=4096, max_time_s=1e-9).method
+
+
 def test_the_host_has_no_gpu_engines():
     with pytest.raises(gm.UnsupportedError, match="no 'ce' engine"):
         gm.copy("cpu", size=64, engine="ce")
@@ -134,7 +138,14 @@ def test_sizes_above_4_gib(function, options):
 def test_what_a_cache_serves_has_no_share_of_the_peak():
     assert gm.read(size="1MiB", cold=False, samples=1).fraction_of_peak is None
     assert gm.write(size="1MiB", samples=1).fraction_of_peak is None
+    strided = gm.read(size=20 * gm.devices()[0].l2_bytes, pattern="strided", cold=False, samples=1)
+    assert strided.peak_gbps == gm.devices()[0].peak_gbps
     assert gm.read(size="1MiB", samples=1).peak_gbps == gm.devices()[0].peak_gbps
+
+
+@pytest.mark.gpu
+def test_rows_that_force_narrow_loads_get_a_warning():
+    assert "only 4 bytes" in gm.read(size=9999, pattern="gather", row_bytes=516).warnings[0]
 
 
 @pytest.mark.gpu

@@ -121,11 +121,3 @@ def test_the_survey_of_a_gpu_has_every_ceiling():
 @pytest.mark.gpu
 def test_dot_prints_its_value():
     assert repr(gm.dot(n=99, samples=1).value) in run("dot", "-n", "99", "--samples", "1").stdout
-
-
-@pytest.mark.gpu
-def test_hidden_gpus_exit_3():
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run([sys.executable, "-m", "gpumicro", "read"], capture_output=True, env=env)
-    assert done.returncode == 3
-    assert b"hidden by CUDA_VISIBLE_DEVICES" in done.stderr

@@ -6,6 +6,7 @@ import pytest
 
 import gpumicro as gm
 from gpumicro.measure import exact, variants
+from gpumicro.measure.dot import _traffic
 
 TYPES = ["bfloat16", "float16", "float32", "float64"]
 gpu = pytest.mark.gpu
@@ -118,6 +119,7 @@ def test_numpy_and_cupy_arrays_mix(cupy):
         (np.ones(6)[::2], np.ones(3), {}, "a must be contiguous"),
         (np.ones(3), np.ones(3), {"n": 4}, "n must be None or"),
         (np.ones(3), np.ones(3), {"dtype": "float16"}, "dtype must be None or"),
+        (np.ma.ones(3), np.ones(3), {}, "no mask"),
         (None, None, {"n": -1}, "n must be from 0"),
         (None, None, {"dtype": "int8"}, "dtype must be one of"),
         (None, None, {"device": "cpu"}, "must be a GPU"),
@@ -126,6 +128,26 @@ def test_numpy_and_cupy_arrays_mix(cupy):
 def test_mismatches_are_refused_with_no_gpu(a, b, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         gm.dot(a, b, **options)
+
+
+@gpu
+def test_a_sum_that_overflows_in_some_orders_is_refused(vector):
+    with pytest.raises(ValueError, match="scale the arrays down"):
+        gm.dot(vector([1e308, 1e308, -1e308], "float64"), vector([1, 1, 1], "float64"))
+
+
+@pytest.mark.parametrize(
+    ("apart", "nbytes", "cached"),
+    [
+        (0, 1000, False),
+        (8, 1008, False),
+        (100, 2000, True),
+        (500, 2000, False),
+        (5000, 2000, False),
+    ],
+)
+def test_overlapping_vectors_count_once_only_where_the_cache_serves_them(apart, nbytes, cached):
+    assert _traffic(1000, apart, cache_bytes=80, cold=True) == (nbytes, cached)
 
 
 def test_an_exact_sum_is_rounded_once():

@@ -78,6 +78,12 @@ def test_a_copy_that_stops_inside_a_word_is_untouched(data):
     assert gm.check_pattern(data, seed=SEED).kinds == {"untouched": 8}
 
 
+def test_flipped_bits_that_happen_to_make_a_zero_byte_are_still_flips(data):
+    at = 8 + documented_pattern(SEED, SIZE)[8:].tobytes().index(0b11)
+    data[at] = 0
+    assert gm.check_pattern(data, seed=SEED).kinds == {"bit-flips": 8}
+
+
 @pytest.mark.parametrize("source", [0, 8192, 8196, 8193, 500_007])
 def test_misplaced_data_says_where_it_belongs(data, source):
     data[16_384:20_480] = data[source : source + 4096].copy()

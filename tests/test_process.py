@@ -1,7 +1,10 @@
 """gpumicro as a guest in the caller's process."""
 
+import importlib.util
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -67,6 +70,19 @@ def test_threads_take_turns(place, monkeypatch):
         results = pool.map(lambda n: gm.copy(place, size=n, samples=2), range(1000, 1012))
         assert [result.size for result in results] == list(range(1000, 1012))
     assert set(crowded) == {1}
+
+
+def test_a_refused_thread_is_a_clear_error(python):
+    printed = python("""
+        import os, resource, numpy, gpumicro as gm
+        used = int(open("/proc/self/statm").read().split()[0]) * os.sysconf("SC_PAGESIZE")
+        resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 20), -1))
+        try:
+            gm.fill_pattern(bytearray(8))
+        except gm.UnsupportedError as error:
+            print(error)
+    """)
+    assert "do not allow starting a thread" in printed
 
 
 def test_the_callers_affinity_is_kept():
@@ -191,3 +207,24 @@ def test_release_frees_the_flush_buffer(cupy):
     before = cupy.cuda.runtime.memGetInfo()[0]
     gm.release()
     assert cupy.cuda.runtime.memGetInfo()[0] - before >= 2 * gm.devices()[0].l2_bytes
+
+
+@gpu
+def test_a_jax_array_is_read_but_not_written(python):
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("jax is not installed")
+    script = """
+        import jax.numpy as jnp, gpumicro as gm, pytest
+        a = jnp.arange(1001, dtype="float32")
+        pytest.raises(ValueError, gm.fill_pattern, a)
+        print(gm.dot(a, a + 0, samples=1).value)
+    """
+    assert python(script, XLA_PYTHON_CLIENT_PREALLOCATE="false") == "333833500.0"
+
+
+@gpu
+def test_hidden_gpus_exit_3():
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, "-m", "gpumicro", "read"], capture_output=True, env=env)
+    assert done.returncode == 3
+    assert b"hidden by CUDA_VISIBLE_DEVICES" in done.stderr

@@ -105,6 +105,14 @@ def test_a_failed_point_costs_only_itself():
     )
 
 
+def test_a_tensor_is_one_value_of_a_sweep(torch):
+    assert len(gm.sweep(lambda a: COPY, a=torch.ones(4)).points) == 1
+
+
+def test_samples_stay_read_only_through_pickle():
+    assert not pickle.loads(pickle.dumps(TIMES)).samples_s.flags.writeable
+
+
 def test_the_best_latency_is_the_least():
     found = gm.sweep(lambda t: dataclasses.replace(TIMES, samples_s=[t]), t=[3.0, 1.0, 2.0])
     assert found.best.parameters == {"t": 1.0}

@@ -108,5 +108,7 @@ def test_the_clearing_of_freed_memory_is_waited_out():
 
     assert waited(0.1) == 0.25  # with no level yet, only the deadline shows that it is over
     assert (waited(0), waited(0.1)) == (0, 0.1)
+    assert level.wait(lambda: 402e-6, now[0]) == pytest.approx(1.5)
+    assert waited(0) == 0
     assert (waited(0, quiet=300e-6), waited(0, quiet=300e-6)) == (0.25, 0)  # slower for good
     assert (waited(0), waited(0.1)) == (0, 0.1)

@@ -25,14 +25,14 @@ void raise_pending_signals() {
 void bind_errors(py::module_& m) {
   // Its args are (code, name, description, call, device).
   static const py::handle failure = py::exception<CudaFailure>(m, "CudaFailure").release();
+  // The host refused a thread or a NUMA node.
+  py::register_local_exception<std::system_error>(m, "HostFailure");
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
       if (thrown) std::rethrow_exception(thrown);
     } catch (const CudaFailure& e) {
       py::set_error(failure, py::make_tuple(int(e.code), cudaGetErrorName(e.code),
                                             cudaGetErrorString(e.code), e.what(), e.device));
-    } catch (const std::system_error& e) {
-      py::set_error(PyExc_OSError, py::make_tuple(e.code().value(), e.what()));
     }
   });
 }

@@ -1,5 +1,6 @@
 #include "cuda/context.hpp"
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
@@ -13,7 +14,7 @@ auto& contexts = *new std::map<int, std::shared_ptr<Context>>;
 // Contexts whose device the caller reset. Their handles dangle, so they are never destroyed either.
 auto& abandoned = *new std::vector<std::shared_ptr<Context>>;
 
-using Rows = std::array<Tally, kTallyRows>;
+constexpr u64 kTallyBytes = kTallyRows * kTallyWords * sizeof(u64);
 
 PinnedMemory make_pinned(int device, u64 size) {
   return {device, "cudaHostAlloc",
@@ -48,8 +49,8 @@ Context::Context(int device)
       start_(make_event(device)),
       stop_(make_event(device)),
       gate_(make_pinned(device, sizeof(kernels::GateFlags))),
-      tally_copy_(make_pinned(device, sizeof(Rows))),
-      tally_(device, sizeof(Rows)) {
+      tally_copy_(make_pinned(device, kTallyBytes)),
+      tally_(device, kTallyBytes) {
   const Queue own = queue({});
   architecture_ = kernels::architecture(own);
   cuda_context_ = driver::current_context_id();
@@ -74,17 +75,16 @@ void Context::zero_tally(const Queue& queue) const {
               "cudaMemsetAsync");
 }
 
-Tally Context::read_tally(const Queue& queue) const {
-  Rows& rows = *static_cast<Rows*>(tally_copy_.get());
-  rows = {};  // so that a lost copy cannot show the last result again
-  queue.check(cudaMemcpyAsync(rows.data(), queue.tally(), tally_.span().size,
-                              cudaMemcpyDeviceToHost, queue.stream()),
-              "cudaMemcpyAsync");
+std::vector<u64> Context::read_tally(const Queue& queue, u64 words) const {
+  u64* rows = static_cast<u64*>(tally_copy_.get());
+  const u64 count = kTallyRows * words, width = words * sizeof(u64);
+  std::fill_n(rows, count, 0);  // so that a lost copy cannot show the last result again
+  queue.check(cudaMemcpy2DAsync(rows, width, queue.tally(), kTallyWords * sizeof(u64), width,
+                                kTallyRows, cudaMemcpyDeviceToHost, queue.stream()),
+              "cudaMemcpy2DAsync");
   queue.wait();
-  Tally total{};
-  for (const Tally& row : rows) {
-    for (int word = 0; word < kTallyWords; ++word) total[word] += row[word];
-  }
+  std::vector<u64> total(words);
+  for (u64 i = 0; i < count; ++i) total[i % words] += rows[i];
   return total;
 }
 

@@ -1,16 +1,14 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "cuda/handle.hpp"
 #include "cuda/queue.hpp"
 #include "kernels/launchers.hpp"
 
 namespace gpumicro {
-
-using Tally = std::array<u64, kTallyWords>;
 
 // All that gpumicro keeps on one device. Not thread-safe: Python runs one call at a time.
 class Context {
@@ -24,7 +22,8 @@ class Context {
   Queue queue(std::optional<std::uintptr_t> stream) const;
 
   void zero_tally(const Queue& queue) const;
-  Tally read_tally(const Queue& queue) const;  // waits for the queue
+  // Waits for the queue, and sums the first `words` of each row.
+  std::vector<u64> read_tally(const Queue& queue, u64 words) const;
 
   // Twice the size of L2. Allocated on first use, so ask for it before the gate closes.
   Span flush_buffer();

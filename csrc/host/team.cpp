@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <system_error>
 #include <thread>
 
 namespace gpumicro {
@@ -51,12 +52,13 @@ double Team::run(u64 threads, u64 items, u64 granule, const Job& job) const {
   };
 
   std::vector<std::thread> members;
+  members.reserve(threads);
   try {
     for (u64 rank = 0; rank < threads; ++rank) members.emplace_back(member, rank);
-  } catch (...) {
+  } catch (const std::system_error& error) {
     cancelled = true;
     for (std::thread& thread : members) thread.join();
-    throw;
+    throw std::system_error(error.code(), "starting a thread");
   }
   for (std::thread& thread : members) thread.join();
   const auto elapsed = *std::max_element(stops.begin(), stops.end()) -

@@ -94,9 +94,13 @@ class Region {
     for (u64 b = 0; b < 8; ++b) {
       if (difference & byte_mask(b, b + 1)) wrong_bytes |= byte_mask(b, b + 1);
     }
-    // A transfer that stops inside a word leaves filler in just the bytes that are wrong.
-    const Kind partly = filler(word.value, wrong_bytes);
-    if (partly != kOther && bits_in(difference) > 1) return partly;
+    // A transfer that stops inside a word leaves filler in just the bytes that are wrong. Flipped
+    // bits can make one such byte by chance, so that needs more filler, or the end, beside it.
+    if (const Kind partly = filler(word.value, wrong_bytes); partly != kOther) {
+      const bool goes_on = after.mask == 0 || filler(after.value, after.mask) == partly ||
+                           (before.mask != 0 && filler(before.value, before.mask) == partly);
+      if (bits_in(wrong_bytes) > 8 || (goes_on && bits_in(difference) > 1)) return partly;
+    }
     return 8 * bits_in(difference) <= bits_in(word.mask) ? kBitFlips : kOther;
   }
 

@@ -1,5 +1,6 @@
 #include "timing/gpu.hpp"
 
+#include <array>
 #include <cstring>
 
 namespace gpumicro {
@@ -29,12 +30,13 @@ void Gpu::run(const Work::Step& step) const {
 
 template <class Result>
 Result Gpu::tallied(const Work::Step& step) const {
-  static_assert(sizeof(Result) <= sizeof(Tally));
+  static_assert(sizeof(Result) % sizeof(u64) == 0 && sizeof(Result) <= kTallyWords * sizeof(u64));
   const Queue queue = context_->queue(stream_);
   context_->zero_tally(queue);
   step(queue);
   Result result;
-  std::memcpy(&result, context_->read_tally(queue).data(), sizeof result);
+  std::memcpy(&result, context_->read_tally(queue, sizeof result / sizeof(u64)).data(),
+              sizeof result);
   return result;
 }
 
@@ -169,10 +171,10 @@ void Gpu::generate(const kernels::Operands& operands, u64 seed) const {
 std::vector<u64> Gpu::reference_dot(const kernels::Operands& operands, std::optional<u64> seed,
                                     bool magnitudes) const {
   const Pattern pattern = Pattern::of(seed.value_or(0));
-  const auto tally = tallied<Tally>([&](const Queue& queue) {
+  const auto tally = tallied<std::array<u64, kDotWords>>([&](const Queue& queue) {
     kernels::reference_dot(queue, operands, seed ? &pattern : nullptr, magnitudes);
   });
-  return {tally.begin(), tally.begin() + kDotWords};
+  return {tally.begin(), tally.end()};
 }
 
 Work Gpu::dot(const kernels::Operands& operands, bool wide, bool cold, kernels::Shape shape) const {

@@ -50,10 +50,7 @@ Sample sample(const Work& work, bool gated) {
   queue.check(cudaEventElapsedTime(&milliseconds, context.start(), context.stop()),
               "cudaEventElapsedTime");
   Sample result{milliseconds * 1e-3, gate.timed_out(), {}};
-  if (work.words) {
-    const Tally tally = context.read_tally(queue);
-    result.words.assign(tally.begin(), tally.begin() + work.words);
-  }
+  if (work.words) result.words = context.read_tally(queue, work.words);
   return result;
 }
 

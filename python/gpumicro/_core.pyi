@@ -1,8 +1,10 @@
 from __future__ import annotations
 import collections.abc
 import typing
-__all__: list[str] = ['ARCHITECTURES', 'Census', 'Chase', 'Cpu', 'CudaFailure', 'DeviceBuffer', 'DeviceProperties', 'Dtype', 'Engine', 'Gpu', 'HostBuffer', 'HostSample', 'Inspection', 'LINE_BYTES', 'Operands', 'Order', 'RUNTIME_VERSION', 'Region', 'SENTINEL', 'Sample', 'Shape', 'Span', 'Walk', 'Work', 'active_devices', 'call_on_device', 'device_count', 'device_of_address', 'device_properties', 'driver_version', 'pattern_byte', 'release', 'wait_until_idle']
+__all__: list[str] = ['ARCHITECTURES', 'Census', 'Chase', 'Cpu', 'CudaFailure', 'DeviceBuffer', 'DeviceProperties', 'Dtype', 'Engine', 'Gpu', 'HostBuffer', 'HostFailure', 'HostSample', 'Inspection', 'LINE_BYTES', 'Operands', 'Order', 'RUNTIME_VERSION', 'Region', 'SENTINEL', 'Sample', 'Shape', 'Span', 'Walk', 'Work', 'active_devices', 'call_on_device', 'device_count', 'device_of_address', 'device_properties', 'driver_version', 'pattern_byte', 'release', 'wait_until_idle']
 class CudaFailure(Exception):
+    pass
+class HostFailure(Exception):
     pass
 class Span:
     def __init__(self, address: typing.SupportsInt | typing.SupportsIndex, size: typing.SupportsInt | typing.SupportsIndex) -> None:

@@ -1,6 +1,7 @@
 """Callers' arrays, used in place through DLPack or the array interfaces."""
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +36,8 @@ def borrow(array: Any, name: str, *, writing: bool = False) -> Array:
         if writing:
             raise ValueError(f"{name} must be writable, got a tensor that requires grad")
         array = array.detach()
+    if hasattr(array, "is_neg") and array.is_neg():
+        raise ValueError(f"{name} must hold its values, got a negated view: call resolve_neg()")
     place, layout = _locate(array, name)
     if not _is_contiguous(layout):
         raise ValueError(
@@ -46,10 +49,11 @@ def borrow(array: Any, name: str, *, writing: bool = False) -> Array:
     borrowed = Array(place, layout)
     if borrowed.span.size and not layout.address:
         raise ValueError(f"{name} must have memory, got an array with a null address")
-    if isinstance(place, HostMemory) and not cuda.was_forked():
-        with cuda.public_errors():  # any GPU in use may still be copying to or from it
-            for device in _core.active_devices():
-                _core.wait_until_idle(device)
+    own = place.index if isinstance(place, Device) else None
+    others = [] if cuda.was_forked() else [i for i in _core.active_devices() if i != own]
+    for device in others:  # any GPU in use may still be copying to or from it
+        with cuda.public_errors():
+            _core.wait_until_idle(device)
     return borrowed
 
 
@@ -75,13 +79,22 @@ def _by_dlpack(array: Any, name: str) -> tuple[Place, Layout]:
         place = gpu = places.gpu_at(index)
         # These two have queued all their work, which the turn waits for, so -1 saves them an event.
         stream = -1 if framework in ("torch", "cupy") else None
-        with cuda.public_errors():  # torch refuses to export a tensor unless its device is current
-            layout = _core.call_on_device(gpu.index, lambda: dlpack.export(array, stream))
+        with cuda.public_errors():
+            layout = _core.call_on_device(gpu.index, lambda: _export(array, gpu.index, stream))
     else:
         raise BufferError(f"it is on DLPack's device type {kind}")
     if framework.startswith("jax"):  # its arrays are immutable, and its capsules do not say so
         layout = layout._replace(read_only=True)
     return place, layout
+
+
+def _export(array: Any, index: int, stream: int | None) -> Layout:
+    # torch refuses unless the tensor's device is current, and may keep its own note of which is.
+    torch = sys.modules.get("torch")
+    if torch and isinstance(array, torch.Tensor) and torch.cuda.current_device() != index:
+        with torch.cuda.device(index):
+            return dlpack.export(array, stream)
+    return dlpack.export(array, stream)
 
 
 def _by_cuda_interface(array: Any, interface: dict[str, Any], name: str) -> tuple[Device, Layout]:
@@ -108,6 +121,8 @@ def _by_numpy(array: Any, name: str) -> Layout:
     )
     if isinstance(array, np.generic):  # a scalar, which would be copied
         raise refusal
+    if isinstance(array, np.ndarray) and hasattr(array, "mask"):
+        raise ValueError(f"{name} must have no mask, got a masked array")
     try:
         view = np.asarray(array if hasattr(array, "__array_interface__") else memoryview(array))
     except TypeError:

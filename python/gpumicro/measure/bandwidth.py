@@ -60,7 +60,7 @@ def read(
         candidates = owner.variants(access.pattern, size)
         winner, latency = owner.measure(trial, candidates, budget, state=state, passes=passes)
         nbytes = access.nbytes(size)
-        cached = not cold and nbytes < PAST_CACHE * owner.cache_bytes
+        cached = not cold and access.touched(size) < PAST_CACHE * owner.cache_bytes
         return Bandwidth(
             operation="read",
             engine=winner.engine,

@@ -5,7 +5,7 @@ from gpumicro.measure.owner import PAST_CACHE, Owner
 from gpumicro.measure.places import HostMemory, label
 from gpumicro.measure.sampling import Steadiness, Timing
 from gpumicro.measure.variants import Variant
-from gpumicro.results.errors import OutOfMemoryError, UnsupportedError
+from gpumicro.results.errors import OutOfMemoryError
 from gpumicro.results.units import MIB, format_size
 from gpumicro.system import host
 
@@ -37,8 +37,6 @@ class CpuOwner(Owner):
             return super().allocate(size)
         except MemoryError:
             raise OutOfMemoryError(f"the host refused {format_size(size)}: see ulimit -v") from None
-        except OSError as error:
-            raise UnsupportedError(f"{self.name} cannot be used here: {error.strerror}") from None
 
     def free_bytes(self) -> int:
         return host.available_bytes(self._node)

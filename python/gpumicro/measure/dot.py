@@ -1,5 +1,7 @@
 """The dot product: a real computation that should run at the read ceiling."""
 
+import math
+
 from gpumicro import _core
 from gpumicro.measure import arguments, arrays, exact, places, streams, turns
 from gpumicro.measure.arrays import Array
@@ -65,6 +67,11 @@ def dot(
         size = length * pair_bytes
         reference = exact.to_float(owner.native.reference_dot(operands, seed, magnitudes=False))
         magnitude = exact.to_float(owner.native.reference_dot(operands, seed, magnitudes=True))
+        if math.isfinite(reference) and not math.isfinite(magnitude):
+            raise ValueError(
+                "the products' magnitudes must sum to less than float64's largest value, or the"
+                " result depends on the order of addition: scale the arrays down"
+            )
         wide = kind == "float64" or exact.needs_float64(magnitude)
         if wide and kind != "float64":
             owner.warnings.append("the products leave float32's range, so slower float64 was used")
@@ -82,16 +89,14 @@ def dot(
 
         state = f"{'cold' if cold else 'warm'} cache"
         winner, latency = owner.measure(trial, owner.variants("dot", size), budget, state=state)
-        # As in dot(x, x): a cache serves the second reading of the bytes that both vectors hold.
-        nbytes = size // 2 + min(abs(first - second), size // 2)
-        cached = not cold and nbytes < PAST_CACHE * owner.cache_bytes
+        nbytes, cached = _traffic(size // 2, abs(first - second), owner.cache_bytes, cold)
         return Dot(
             operation="dot",
             engine=winner.engine,
             size=size,
             nbytes=nbytes,
             payload_bytes=nbytes,
-            convention="bytes of both vectors, shared bytes once",
+            convention="bytes of both vectors" if nbytes == size else "shared bytes once",
             peak_gbps=None if cached else owner.peak_gbps,
             verification=Verification(ok=True, method="recomputed", checked_bytes=size),
             latency=latency,
@@ -99,6 +104,16 @@ def dot(
             n=length,
             dtype=kind,
         )
+
+
+def _traffic(each: int, apart: int, cache_bytes: int, cold: bool) -> tuple[int, bool]:
+    """The bytes to count for vectors that start `apart`, and whether a cache may serve some."""
+    overlap = apart < each
+    # As in dot(x, x): the cache is sure to serve the second reading, so that is not counted.
+    shared = overlap and apart <= cache_bytes // 8
+    nbytes = each + apart if shared else 2 * each
+    reach = PAST_CACHE * cache_bytes
+    return nbytes, (overlap and not shared and apart < reach) or (not cold and nbytes < reach)
 
 
 def _dtype_name(dtype: object) -> str:

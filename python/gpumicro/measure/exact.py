@@ -29,7 +29,7 @@ def agrees(value: float, reference: float, magnitude: float, length: int, wide: 
     A thread adds at most 32 products and its warp 5 more levels, in float64 (`wide`) or in two
     compensated float32 sums of 16. All addition after that is exact.
     """
-    if not math.isfinite(magnitude):  # which partial sum overflows first depends on the order
-        return math.isfinite(reference) or not math.isfinite(value)
+    if not math.isfinite(magnitude):
+        return not math.isfinite(reference) and not math.isfinite(value)
     rounding = 2.0**-47 if wide else 2.0**-38
     return abs(value - reference) <= rounding * magnitude + length * math.ulp(0.0)

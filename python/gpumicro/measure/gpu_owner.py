@@ -48,7 +48,12 @@ class GpuOwner(Owner):
         probe = self.native.probe()
         longest = settling.longest_clearing_s(self.free_bytes(), self.peak_gbps)
         level = _quiet_levels[self.device.uuid]
-        level.wait(lambda: probe.sample(False).seconds, self._began + longest)
+        slower = level.wait(lambda: probe.sample(False).seconds, self._began + longest)
+        if slower > settling.WORTH_A_WARNING:
+            self.warnings.append(
+                f"a short read takes {slower:.2f} times as long as it did earlier in this process;"
+                " is other work running?"
+            )
 
     def throttle_reasons(self) -> set[str]:
         return nvml.throttle_reasons(self.device.pci_bus_id)

@@ -75,7 +75,7 @@ class Owner(abc.ABC):
         self.settle()
         sampler = Sampler(trial, budget, self.steadiness, self.throttle_reasons)
         winner, samples = sampler.run(candidates)
-        best_of = f", fastest of {len(candidates)}" if len(candidates) > 1 else ""
+        best_of = f", fastest of {sampler.tried}" if sampler.tried > 1 else ""
         repeats = f"; mean of {passes} passes" if passes > 1 else ""
         warnings = (*self.warnings, *sampler.warnings)
         if min(samples) < _SHORT_SAMPLE_S:

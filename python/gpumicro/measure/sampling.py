@@ -62,6 +62,7 @@ class Sampler(Generic[V]):
     watch: Callable[[], set[str]] = set
     clock: Callable[[], float] = time.monotonic
     gated: bool = True
+    tried: int = 1  # variants
     warnings: list[str] = field(default_factory=list)
 
     def run(self, variants: Sequence[V]) -> tuple[V, list[float]]:
@@ -95,6 +96,7 @@ class Sampler(Generic[V]):
             times[variant] = [self._time(variant)]
             if self.clock() > deadline:
                 break
+        self.tried = len(times)
         if len(times) < len(variants):
             self.warnings.append(
                 f"max_time_s allowed trying only {len(times)} of {len(variants)} variants"

@@ -5,11 +5,13 @@ or H200 that takes 430 GB/s from whatever runs meanwhile, and so steadily that t
 sound. Nothing reports it, so a short read is timed against its time on the quiet GPU.
 """
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 _SLOWER = 1.04  # clearing slows the probe by 19% on an H100, and its own noise is under 1%
+WORTH_A_WARNING = 1.1
 _PAUSE_S = 0.002
 
 
@@ -26,16 +28,19 @@ class QuietLevel:
     clock: Callable[[], float] = time.monotonic
     sleep: Callable[[float], None] = time.sleep
     seconds: float = 0.0
+    best: float = math.inf
 
-    def wait(self, probe: Callable[[], float], deadline: float) -> None:
-        """Returns when the probe is back at the level, or at the deadline, which sets a new one."""
+    def wait(self, probe: Callable[[], float], deadline: float) -> float:
+        """Waits until the probe is back at the level, or until the deadline, which sets a new one.
+
+        Returns how many times slower the probe then is than the best that it has been.
+        """
         while True:
             late = self.clock() >= deadline
             now = min(probe() for _ in range(3 if late else 1))
-            if now <= self.seconds * _SLOWER:
-                self.seconds = min(self.seconds, now)
-                return
-            if late:
-                self.seconds = now
-                return
+            quiet = now <= self.seconds * _SLOWER
+            if quiet or late:
+                self.seconds = min(self.seconds, now) if quiet else now
+                self.best = min(self.best, now)
+                return now / self.best
             self.sleep(_PAUSE_S)

@@ -21,7 +21,11 @@ def parse(stream: Any) -> Stream | None:
         handle = (protocol() if callable(protocol) else protocol)[1]
     elif isinstance(stream, numbers.Integral):
         handle = stream
-    elif (handle := getattr(stream, "cuda_stream", getattr(stream, "ptr", None))) is None:
+    elif hasattr(stream, "cuda_stream"):
+        handle = stream.cuda_stream
+    elif hasattr(stream, "ptr") and hasattr(stream, "wait_event"):  # memory has a ptr too
+        handle = stream.ptr
+    else:
         raise TypeError(f"stream must be a CUDA stream or its handle, got {show(stream)}")
     device = getattr(stream, "device_index", getattr(stream, "device_id", None))
     return Stream(

@@ -15,9 +15,9 @@ _MOST_POINTS = 100_000
 def sweep(fn: Callable[..., Bandwidth | Latency], /, **axes: Any) -> Sweep:
     """Calls `fn(**point)` at every point of a grid, e.g. `sweep(read, size=["1MiB", "1GiB"])`.
 
-    A list, or another iterable that is not text, is an axis; any other value is the same at every
-    point. A point that fails records why, and the rest are still measured. If no point was valid,
-    or had a GPU to run on, the first one's error is raised.
+    A list, tuple, range, iterator or 1-D numpy array is an axis; text, a tensor or any other value
+    is the same at every point. A point that fails records why, and the rest are still measured. If
+    no point was valid, or had a GPU to run on, the first one's error is raised.
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function such as gpumicro.read, got {show(fn)}")
@@ -48,7 +48,9 @@ def sweep(fn: Callable[..., Bandwidth | Latency], /, **axes: Any) -> Sweep:
 
 
 def _values(name: str, axis: object) -> list[object]:
-    if isinstance(axis, str | bytes | Mapping | type) or not isinstance(axis, Iterable):
+    is_numpy_list = type(axis).__module__ == "numpy" and getattr(axis, "ndim", 0) == 1
+    is_array = hasattr(axis, "__dlpack__") and not is_numpy_list
+    if is_array or isinstance(axis, str | bytes | Mapping | type) or not isinstance(axis, Iterable):
         return [axis]
     if not (values := list(itertools.islice(axis, _MOST_POINTS + 1))):
         raise ValueError(f"the axis {name} must have at least one value, got none")

@@ -51,7 +51,7 @@ def take_gpu(gpu: Device, stream: Stream | None = None, *, wait: bool = True) ->
 
 @contextlib.contextmanager
 def _take_cpu(memory: HostMemory) -> Iterator[CpuOwner]:
-    with _turn, contextlib.closing(CpuOwner(memory)) as owner:
+    with _turn, cuda.public_errors(), contextlib.closing(CpuOwner(memory)) as owner:
         yield owner
 
 

@@ -1,5 +1,6 @@
 """The read patterns: which bytes each one takes, and in what order."""
 
+import math
 from dataclasses import dataclass
 
 from gpumicro import _core
@@ -17,6 +18,7 @@ _WIDEST = 16 * MIB  # keeps the kernel's division by a reciprocal exact for buff
 _LONGEST_STRIDE = 1 << 40
 _MOST_SHUFFLED = 1 << 32
 _INDEX_BYTES = 4
+_SECTOR_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,18 @@ class Access:
         whole, rest = divmod(size, self.stride)
         return whole * self.width + min(rest, self.width)
 
+    def touched(self, size: int) -> int:
+        """The least that a cache must hold to serve the read."""
+        return min(-(-size // self.stride) * max(self.width, _SECTOR_BYTES), size)
+
     def walk(self, owner: Owner, span: _core.Span) -> _core.Walk:
         """Also makes a gather's table of row numbers."""
+        unit = math.gcd(self.width, self.stride, 16)
+        if unit < min(self.width, 16) and isinstance(owner.native, _core.Gpu):
+            owner.warnings.append(
+                f"each thread loads only {format_size(unit)} at a time, which may limit the rate;"
+                " multiples of 16 bytes allow the widest loads"
+            )
         order, table = getattr(_core.Order, self.pattern), 0
         if self.pattern == "gather":
             table = owner.allocate(_INDEX_BYTES * -(-span.size // self.stride)).address

@@ -34,6 +34,10 @@ class Latency(Record):
         samples.flags.writeable = False
         object.__setattr__(self, "samples_s", samples)
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__.update(state)
+        self.__post_init__()  # pickle gives back a writable array
+
     def percentile_s(self, q: float) -> float:
         """The time below which q percent of the samples fall, by linear interpolation."""
         import numpy as np

@@ -1,6 +1,8 @@
 """Sizes, times and rates, to and from text."""
 
+import contextlib
 import numbers
+import operator
 import re
 from typing import SupportsIndex, cast
 
@@ -14,6 +16,9 @@ _SIZE = re.compile(r"(\d{1,30})(?:\.(\d{1,30}))?\s*(?:([kmgt])(i?)(b?)|b|bytes?)
 def parse_size(size: object, name: str = "size", *, least: int = 1) -> int:
     """Bytes from a number or text: "512MiB" and "1G" are binary, "4 GB" is decimal."""
     wanted = f'{name} must be a number of bytes, or text such as "512MiB" or "4 GB"'
+    if not isinstance(size, int) and isinstance(size, SupportsIndex):
+        with contextlib.suppress(TypeError):  # arrays and tensors have __index__ and may refuse
+            size = operator.index(size)
     if isinstance(size, bool) or not isinstance(size, str | numbers.Real):
         raise TypeError(f"{wanted}, got {show(size)}")
     count: int

@@ -31,11 +31,13 @@ def was_forked() -> bool:
 
 @contextlib.contextmanager
 def public_errors() -> Iterator[None]:
-    """Turns the extension's CUDA failures into gpumicro's errors."""
+    """Turns the extension's failures into gpumicro's errors."""
     try:
         yield
     except _core.CudaFailure as failure:
         raise cuda_errors.call_error(Failure(*failure.args)) from None
+    except _core.HostFailure as failure:
+        raise UnsupportedError(f"This process's limits do not allow {failure}") from None
 
 
 @functools.cache

@@ -31,6 +31,7 @@ _FATAL = {214, 220, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719}
 _ADVICE = {
     _NOT_INITIALIZED: f"Was this process forked? {AFTER_FORK}",
     _BUSY: "Another process may hold the GPU in exclusive mode: see nvidia-smi.",
+    900: "A CUDA graph is being captured in this process: call gpumicro before or after that.",
     802: "On an NVSwitch machine, nvidia-fabricmanager must be running, at the driver's version.",
     803: "The driver's library and its kernel module differ in version: reboot after an upgrade.",
     804: "This GPU cannot use the forward-compatibility libcuda: take that off the library path.",
