@@ -115,8 +115,8 @@ void bind_cpu(py::module_& m) {
 }
 
 void bind_devices(py::module_& m) {
-  m.attr("RUNTIME_VERSION") = CUDART_VERSION;
-  m.attr("ARCHITECTURES") = GPUMICRO_ARCHITECTURES;
+  m.def("runtime_version", [] { return CUDART_VERSION; });
+  m.def("architectures", [] { return GPUMICRO_ARCHITECTURES; });
   py::class_<DeviceProperties>(m, "DeviceProperties")
       .def_readonly("name", &DeviceProperties::name)
       .def_readonly("pci_bus_id", &DeviceProperties::pci_bus_id)

@@ -1,7 +1,7 @@
 from __future__ import annotations
 import collections.abc
 import typing
-__all__: list[str] = ['ARCHITECTURES', 'Census', 'Chase', 'Cpu', 'CudaFailure', 'DeviceBuffer', 'DeviceProperties', 'Dtype', 'Engine', 'Gpu', 'HostBuffer', 'HostFailure', 'HostSample', 'Inspection', 'LINE_BYTES', 'Operands', 'Order', 'RUNTIME_VERSION', 'Region', 'SENTINEL', 'Sample', 'Shape', 'Span', 'Walk', 'Work', 'active_devices', 'call_on_device', 'device_count', 'device_of_address', 'device_properties', 'driver_version', 'pattern_byte', 'release', 'wait_until_idle']
+__all__: list[str] = ['Census', 'Chase', 'Cpu', 'CudaFailure', 'DeviceBuffer', 'DeviceProperties', 'Dtype', 'Engine', 'Gpu', 'HostBuffer', 'HostFailure', 'HostSample', 'Inspection', 'LINE_BYTES', 'Operands', 'Order', 'Region', 'SENTINEL', 'Sample', 'Shape', 'Span', 'Walk', 'Work', 'active_devices', 'architectures', 'call_on_device', 'device_count', 'device_of_address', 'device_properties', 'driver_version', 'pattern_byte', 'release', 'runtime_version', 'wait_until_idle']
 class CudaFailure(Exception):
     pass
 class HostFailure(Exception):
@@ -374,6 +374,8 @@ class Gpu:
         ...
 def active_devices() -> list[int]:
     ...
+def architectures() -> str:
+    ...
 def call_on_device(device: typing.SupportsInt | typing.SupportsIndex, function: collections.abc.Callable[[], typing.Any]) -> typing.Any:
     ...
 def device_count() -> int:
@@ -388,9 +390,9 @@ def pattern_byte(seed: typing.SupportsInt | typing.SupportsIndex, offset: typing
     ...
 def release() -> None:
     ...
+def runtime_version() -> int:
+    ...
 def wait_until_idle(device: typing.SupportsInt | typing.SupportsIndex) -> None:
     ...
-ARCHITECTURES: str = '90'
 LINE_BYTES: int = 128
-RUNTIME_VERSION: int = 13000
 SENTINEL: int = 165

@@ -62,11 +62,11 @@ def call_error(failure: Failure) -> GpumicroError:
     if fatal:
         message += " This process cannot use the GPU again: restart it."
     if failure.code in _NO_KERNEL:
+        built = f"{_core.architectures()} with CUDA {_version(_core.runtime_version())}"
         message = (
             f"This build of gpumicro has no kernel for cuda:{failure.device}: it was built for"
-            f" {_core.ARCHITECTURES} with CUDA {_version(_core.RUNTIME_VERSION)}. Reinstall it with"
-            " CUDAARCHS unset, and for a GPU older than Turing with CUDACXX set to a CUDA 12 nvcc"
-            f" ({failure.name}, {failure.code})."
+            f" {built}. Reinstall it with CUDAARCHS unset, and for a GPU older than Turing with"
+            f" CUDACXX set to a CUDA 12 nvcc ({failure.name}, {failure.code})."
         )
     return CudaError(message, failure.code, failure.device if failure.device >= 0 else None, fatal)
 
@@ -88,9 +88,9 @@ def start_error(
     if failure.code == _OLD_DRIVER:
         return NoDeviceError(
             f"The NVIDIA driver is too old: it supports CUDA {_version(driver_version)}, and this"
-            f" gpumicro was built with CUDA {_version(_core.RUNTIME_VERSION)}. Update the driver,"
-            " or reinstall gpumicro with CUDACXX set to an nvcc of the driver's major version"
-            " (12.2 or later).",
+            f" gpumicro was built with CUDA {_version(_core.runtime_version())}. Update the"
+            " driver, or reinstall gpumicro with CUDACXX set to a CUDA 12 nvcc (12.2 or later),"
+            " whose programs run on driver 525 and later.",
             "driver-too-old",
         )
     if failure.code == _NO_DEVICE and visible_devices is not None:
