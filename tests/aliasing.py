@@ -28,7 +28,7 @@ def _on_host():
     libc.mmap.restype = c_void_p
     libc.mmap.argtypes = (c_void_p, c_size_t, c_int, c_int, c_int, ctypes.c_long)
     map_fixed, both = 0x10, mmap.PROT_READ | mmap.PROT_WRITE
-    file = os.memfd_create("pages")
+    file = libc.memfd_create(b"pages", 0)  # some Pythons are built without os.memfd_create
     os.ftruncate(file, SIZE)
     base = libc.mmap(None, SIZE, both, mmap.MAP_SHARED, file, 0)
     for page, physical in enumerate(PHYSICAL):

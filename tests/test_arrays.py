@@ -52,7 +52,7 @@ def test_non_contiguous_arrays_are_refused(xp, view, wrap):
 def test_read_only_arrays_are_not_written(function, wrap):
     data = np.zeros(8)
     data.flags.writeable = False
-    with pytest.raises(ValueError, match=r"read-?only"):
+    with pytest.raises(ValueError, match=r"read-?only|writeable"):
         function(wrap(data))
     assert not data.any()
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator
 
 import typer
@@ -58,16 +59,17 @@ def expected_errors() -> Iterator[None]:
 @contextlib.contextmanager
 def progress_bar(first: str) -> Iterator[Callable[[int, int, str], None]]:
     """On stderr, if that is a terminal. It is drawn between measurements, never during one."""
-    console = Console(stderr=True)
+    if not sys.stderr.isatty():
+        yield lambda done, total, name: None
+        return
     with Progress(
         TextColumn("{task.description:<20}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
-        console=console,
+        console=Console(stderr=True),
         auto_refresh=False,
         transient=True,
         redirect_stdout=False,
-        disable=not console.file.isatty(),
     ) as bar:
         task = bar.add_task(first, total=1)
         yield lambda done, total, name: bar.update(

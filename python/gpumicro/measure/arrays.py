@@ -62,7 +62,7 @@ def _locate(array: Any, name: str) -> tuple[Place, Layout]:
     if hasattr(array, "__dlpack__") and not hasattr(array, "__array_interface__"):
         try:
             return _by_dlpack(array, name)
-        except (BufferError, RuntimeError, ValueError) as refusal:
+        except (BufferError, RuntimeError, TypeError, ValueError) as refusal:
             raise ValueError(f"{name} must be a plain host or CUDA array: {refusal}") from None
     if interface := getattr(array, "__cuda_array_interface__", None):
         return _by_cuda_interface(array, interface, name)
