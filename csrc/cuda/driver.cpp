@@ -106,9 +106,12 @@ void check_stream(cudaStream_t stream, int device) {
 }
 
 int device_of_address(std::uintptr_t address) {
-  int device = -1;
-  DRIVER(cuPointerGetAttribute, &device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CUdeviceptr(address));
-  return device;
+  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  int memory_type = 0, device = -1;  // an unknown address is no error, and has memory type 0
+  void* values[] = {&memory_type, &device};
+  DRIVER(cuPointerGetAttributes, 2, names, values, CUdeviceptr(address));
+  return memory_type ? device : -1;
 }
 
 std::vector<int> active_devices() {
