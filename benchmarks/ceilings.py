@@ -223,8 +223,9 @@ def main() -> int:
     pynvml.nvmlInit()
     handle = pynvml.nvmlDeviceGetHandleByPciBusId(GPU.pci_bus_id)
     memory = pynvml.nvmlDeviceGetFieldValues(handle, [pynvml.NVML_FI_DEV_MEMORY_TEMP])[0]
+    bios = pynvml.nvmlDeviceGetVbiosVersion(handle)
     heat = "" if memory.nvmlReturn else f", memory at {memory.value.uiVal} °C"
-    print(f"Driver {pynvml.nvmlSystemGetDriverVersion()}{heat}")
+    print(f"Driver {pynvml.nvmlSystemGetDriverVersion()}, VBIOS {bios}{heat}")
     print("\n| | gpumicro | target | |\n|---|---|---|---|")
     missed = 0
     for section in sections:

@@ -151,7 +151,7 @@ void bind_gpu(py::module_& m) {
   using kernels::Dtype, kernels::Operands, kernels::Shape;
   py::class_<Shape>(m, "Shape")
       .def(py::init<int, int, int, bool, int, int>(), "threads"_a, "unroll"_a, "fronts"_a,
-           "evict_last"_a, "tile_bytes"_a, "tiles_per_sm"_a);
+           "evict_last"_a, "tile_bytes"_a, "blocks_per_sm"_a);
   py::enum_<Engine>(m, "Engine")
       .value("ce", Engine::ce)
       .value("sm", Engine::sm)

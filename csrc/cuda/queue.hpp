@@ -14,6 +14,7 @@ constexpr int kTallyRows = 64, kTallyWords = 80;
 // launcher takes one, so work cannot be queued on one GPU's stream while another is current.
 class Queue {
  public:
+  int device() const { return device_; }
   cudaStream_t stream() const { return stream_; }
   u64* tally() const { return tally_; }
 

@@ -62,13 +62,6 @@ __global__ void tma_kernel(Span destination, Span source, u32 tile_bytes, bool e
 #endif
 }
 
-int attribute(const Queue& queue, cudaDeviceAttr name) {
-  int device = 0, value = 0;
-  queue.check(cudaGetDevice(&device), "cudaGetDevice");
-  queue.check(cudaDeviceGetAttribute(&value, name, device), "cudaDeviceGetAttribute");
-  return value;
-}
-
 }  // namespace
 
 void copy_sm(const Queue& queue, Span destination, Span source, Shape shape) {
@@ -83,13 +76,7 @@ void copy_sm(const Queue& queue, Span destination, Span source, Shape shape) {
 }
 
 void copy_tma(const Queue& queue, Span destination, Span source, Shape shape) {
-  // Too many tiles in flight slow the copy down. Claiming spare shared memory limits them.
-  constexpr int kBlockOverhead = 1024 + 128;  // the driver's reserve, and the barrier
-  const int share =
-      attribute(queue, cudaDevAttrMaxSharedMemoryPerMultiprocessor) / shape.tiles_per_sm;
-  const int claim = int(larger(shape.tile_bytes, (share - kBlockOverhead) / 128 * 128));
-  queue.check(cudaFuncSetAttribute(tma_kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, claim),
-              "cudaFuncSetAttribute");
+  const int claim = shared_bytes(queue, tma_kernel, shape, shape.tile_bytes);
   tma_kernel<<<blocks_for(source.size / 16 * 16, shape.tile_bytes), 1, claim, queue.stream()>>>(
       destination, source, shape.tile_bytes, shape.evict_last);
   queue.check_launch("the TMA copy kernel");

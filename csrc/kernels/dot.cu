@@ -83,7 +83,8 @@ void dot(const Queue& queue, const Operands& operands, bool wide, Shape shape) {
     using T = decltype(item);
     const auto kernel = wide ? dot_kernel<T, true> : dot_kernel<T, sizeof(T) == 8>;
     const u32 blocks = blocks_for(operands.length, shape.threads * kUnroll * Vector<T>::kLength);
-    kernel<<<blocks, shape.threads, 0, queue.stream()>>>(
+    const int claim = shared_bytes(queue, kernel, shape);
+    kernel<<<blocks, shape.threads, claim, queue.stream()>>>(
         reinterpret_cast<const T*>(operands.a), reinterpret_cast<const T*>(operands.b),
         operands.length, (operands.a | operands.b) % 16 == 0, queue.tally());
   });

@@ -15,7 +15,7 @@ struct Shape {
   int fronts = 1;           // SM copy: parts of the buffer that advance side by side
   bool evict_last = false;  // copy: loads pin their lines in L2; follow the copy with unpin()
   int tile_bytes = 0;       // TMA copy: bytes per block
-  int tiles_per_sm = 0;     // TMA copy: the most in flight
+  int blocks_per_sm = 0;    // coalesced read, dot, TMA copy: the most at once; 0 for no limit
 };
 
 struct GateFlags {

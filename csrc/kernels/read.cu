@@ -92,9 +92,11 @@ __global__ void table_kernel(Walk walk) {
 
 // Blocks start in order, so pass follows pass and a buffer larger than L2 cannot hide in it.
 template <int Unroll>
-void read_coalesced(const Queue& queue, Span span, u32 passes, int threads) {
-  const u32 tiles = blocks_for(span.size, 16 * Unroll * threads);
-  coalesced_kernel<Unroll><<<blocks_for(u64(tiles) * passes, 1), threads, 0, queue.stream()>>>(
+void read_coalesced(const Queue& queue, Span span, u32 passes, Shape shape) {
+  const auto kernel = coalesced_kernel<Unroll>;
+  const u32 tiles = blocks_for(span.size, 16 * Unroll * shape.threads);
+  const int claim = shared_bytes(queue, kernel, shape);
+  kernel<<<blocks_for(u64(tiles) * passes, 1), shape.threads, claim, queue.stream()>>>(
       span, tiles, queue.tally());
 }
 
@@ -123,8 +125,7 @@ void read_widest(const Queue& queue, const Walk& walk, u32 passes, int threads) 
 
 void read(const Queue& queue, const Walk& walk, u32 passes, Shape shape) {
   if (walk.order == Order::coalesced) {
-    (shape.unroll == 8 ? read_coalesced<8> : read_coalesced<4>)(queue, walk.span, passes,
-                                                                shape.threads);
+    (shape.unroll == 8 ? read_coalesced<8> : read_coalesced<4>)(queue, walk.span, passes, shape);
   } else {
     (shape.unroll == 8 ? read_widest<8> : read_widest<4>)(queue, walk, passes, shape.threads);
   }

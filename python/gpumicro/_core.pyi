@@ -196,7 +196,7 @@ class DeviceProperties:
     def uuid(self) -> typing.Annotated[list[int], "FixedSize(16)"]:
         ...
 class Shape:
-    def __init__(self, threads: typing.SupportsInt | typing.SupportsIndex, unroll: typing.SupportsInt | typing.SupportsIndex, fronts: typing.SupportsInt | typing.SupportsIndex, evict_last: bool, tile_bytes: typing.SupportsInt | typing.SupportsIndex, tiles_per_sm: typing.SupportsInt | typing.SupportsIndex) -> None:
+    def __init__(self, threads: typing.SupportsInt | typing.SupportsIndex, unroll: typing.SupportsInt | typing.SupportsIndex, fronts: typing.SupportsInt | typing.SupportsIndex, evict_last: bool, tile_bytes: typing.SupportsInt | typing.SupportsIndex, blocks_per_sm: typing.SupportsInt | typing.SupportsIndex) -> None:
         ...
 class Engine:
     """

@@ -18,7 +18,7 @@ class Variant:
     fronts: int = 1
     evict_last: bool = False
     tile_bytes: int = 0
-    tiles_per_sm: int = 0
+    blocks_per_sm: int = 0
 
     def shape(self) -> _core.Shape:
         return _core.Shape(
@@ -27,7 +27,7 @@ class Variant:
             self.fronts,
             self.evict_last,
             self.tile_bytes,
-            self.tiles_per_sm,
+            self.blocks_per_sm,
         )
 
     def __str__(self) -> str:
@@ -36,9 +36,10 @@ class Variant:
         if self.engine == "ce":
             return "cudaMemcpyAsync"
         if self.engine == "tma":
-            details = [f"{self.tiles_per_sm} tiles of {self.tile_bytes // 1024} KiB an SM"]
+            details = [f"{self.blocks_per_sm} tiles of {self.tile_bytes // 1024} KiB an SM"]
         else:
             details = [f"{self.threads} threads x {self.unroll}"]
+            details += [f"{self.blocks_per_sm} blocks an SM"] * (self.blocks_per_sm > 0)
         details += [f"{self.fronts} fronts"] * (self.fronts > 1) + ["evict-last"] * self.evict_last
         return f"{self.engine.upper()} kernel ({', '.join(details)})"
 
@@ -51,6 +52,10 @@ BY_JOB = {
         Variant(threads=128, unroll=4),
         Variant(threads=512, unroll=8),
         Variant(threads=256, unroll=4),
+        Variant(threads=256, unroll=4, blocks_per_sm=6),
+        Variant(threads=128, unroll=4, blocks_per_sm=12),
+        Variant(threads=256, unroll=4, blocks_per_sm=5),
+        Variant(threads=1024, unroll=8),
     ),
     "strided": _SCATTERED,
     "random": _SCATTERED,
@@ -61,7 +66,18 @@ BY_JOB = {
         Variant(threads=1024),
         Variant(threads=128, unroll=2),
     ),
-    "dot": tuple(Variant(threads=threads, unroll=4) for threads in (512, 256, 128)),
+    "dot": tuple(
+        Variant(threads=threads, unroll=4, blocks_per_sm=blocks)
+        for threads, blocks in (
+            (128, 0),
+            (512, 0),
+            (256, 0),
+            (256, 3),
+            (128, 6),
+            (128, 5),
+            (256, 4),
+        )
+    ),
     # Evict-last loads gain 0.5 points of the pin rate on an H100, and 1.4 on an H200.
     "copy": (
         Variant("ce"),
@@ -69,9 +85,9 @@ BY_JOB = {
         Variant(threads=1024, evict_last=True),
         Variant(threads=256, evict_last=True),
         Variant(threads=128, evict_last=True),
-        Variant("tma", tile_bytes=8192, tiles_per_sm=4, evict_last=True),
-        Variant("tma", tile_bytes=2048, tiles_per_sm=16, evict_last=True),
-        Variant("tma", tile_bytes=16384, tiles_per_sm=3, evict_last=True),
+        Variant("tma", tile_bytes=8192, blocks_per_sm=4, evict_last=True),
+        Variant("tma", tile_bytes=2048, blocks_per_sm=16, evict_last=True),
+        Variant("tma", tile_bytes=16384, blocks_per_sm=3, evict_last=True),
         Variant(threads=256, unroll=2),
         Variant(threads=1024),
     ),
