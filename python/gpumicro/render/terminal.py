@@ -90,21 +90,17 @@ def _ceilings(rows: list[Ceiling]) -> RenderableType:
     return _indented(table)
 
 
-def _cells(row: Ceiling) -> Iterator[Text]:
+def _cells(row: Ceiling) -> list[Text]:
     result = row.result
     if result is None:
-        yield text(row.status.replace("-", " "), "bold red")
-        return
-    is_rate = isinstance(result, Bandwidth)
-    if isinstance(result, Bandwidth):
-        yield text(format_rate(result.gbps), "bold")
+        return [text(row.status.replace("-", " "), "bold red")]
+    if isinstance(result, Latency):
+        measured, limit, share = _latency(result), "", ""
     else:
-        yield text(_latency(result), "bold")
-    if isinstance(result, Bandwidth) and result.peak_gbps:
-        yield from (text(format_rate(result.peak_gbps)), text(f"{result.fraction_of_peak:.1%}"))
-    else:
-        yield from (text("-" * is_rate), text("-" * is_rate))
-    yield text(format_size(result.size or 0))
+        measured, limit, share = format_rate(result.gbps), "-", "-"
+        if result.peak_gbps:
+            limit, share = format_rate(result.peak_gbps), f"{result.fraction_of_peak:.1%}"
+    return [text(measured, "bold"), text(limit), text(share), text(format_size(result.size or 0))]
 
 
 def _notes(rows: list[Ceiling]) -> Iterator[RenderableType]:
