@@ -12,7 +12,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 
 import cupy
 import pynvml
@@ -20,6 +19,7 @@ import torch
 
 import gpumicro as gm
 import peers
+from targets import Row
 
 GIB, MIB = 1 << 30, 1 << 20
 RUNS = 10
@@ -34,26 +34,6 @@ OVER_TORCH = {"bfloat16": 1.12, "float16": 1.12, "float32": 1.015, "float64": 1.
 GPU = gm.devices()[0]
 CARD = next((name for name in SHARES if name in GPU.name), None)
 PEAK = GPU.peak_gbps or float("nan")
-
-
-class Row(NamedTuple):
-    name: str
-    value: float
-    unit: str
-    least: float | None = None
-    most: float | None = None
-    note: str = ""
-
-    @property
-    def missed(self) -> bool:
-        too_low = self.least is not None and not self.value >= self.least
-        return too_low or (self.most is not None and not self.value <= self.most)
-
-    def __str__(self) -> str:
-        bounds = (("≥", self.least), ("≤", self.most))
-        target = ", ".join(f"{sign} {bound:g}" for sign, bound in bounds if bound is not None)
-        target += " MISSED" * self.missed
-        return f"| {self.name} | {self.value:.4g}{self.unit} | {target} | {self.note} |"
 
 
 def on_h100(bound: float) -> float | None:

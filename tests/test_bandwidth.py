@@ -146,10 +146,3 @@ def test_what_a_cache_serves_has_no_share_of_the_peak():
 @pytest.mark.gpu
 def test_rows_that_force_narrow_loads_get_a_warning():
     assert "only 4 bytes" in gm.read(size=9999, pattern="gather", row_bytes=516).warnings[0]
-
-
-@pytest.mark.gpu
-def test_another_place_is_refused_not_measured_wrongly():
-    for call in (lambda: gm.copy("cpu", 0), lambda: gm.read(0, memory="cpu")):
-        with pytest.raises(gm.UnsupportedError, match="within one place"):
-            call()

@@ -114,7 +114,9 @@ def test_the_survey_of_a_gpu_has_every_ceiling():
     done = run("-d", "0", "--json")
     rows = {row["name"]: row["result"] for row in json.loads(done.stdout)["results"]}
     levels = [f"{level} latency" for level in ("L1", "L2", "DRAM")]
-    assert (done.exit_code, list(rows)) == (0, ["read", "write", "copy", "dot", "L2 read", *levels])
+    links = ["from host", "to host", "host latency"]
+    assert list(rows) == ["read", "write", "copy", "dot", "L2 read", *levels, *links]
+    assert done.exit_code == 0
     assert all(result["verification"]["ok"] for result in rows.values())
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import gpumicro as gm
 from gpumicro.measure import turns, variants
-from gpumicro.measure.owner import Owner
+from gpumicro.measure.bench import Bench
 
 gpu = pytest.mark.gpu
 
@@ -55,7 +55,7 @@ def test_a_thousand_calls_leak_nothing(place, xp):
 
 
 def test_threads_take_turns(place, monkeypatch):
-    inside, crowded, measure = [], [], Owner.measure
+    inside, crowded, measure = [], [], Bench.sample
 
     def watched(*args, **named):
         inside.append(1)
@@ -65,7 +65,7 @@ def test_threads_take_turns(place, monkeypatch):
         inside.pop()
         return result
 
-    monkeypatch.setattr(Owner, "measure", watched)
+    monkeypatch.setattr(Bench, "sample", watched)
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda n: gm.copy(place, size=n, samples=2), range(1000, 1012))
         assert [result.size for result in results] == list(range(1000, 1012))

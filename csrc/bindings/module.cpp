@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "cuda/device.hpp"
+#include "cuda/mapping.hpp"
 #include "host/cpu.hpp"
 #include "timing/gpu.hpp"
 
@@ -79,13 +80,17 @@ void bind_pattern(py::module_& m) {
       .def_readonly("arrived", &Chase::arrived);
 }
 
+template <class Buffer>
+py::class_<Buffer> bind_buffer(py::module_& m, const char* name) {
+  return py::class_<Buffer>(m, name)
+      .def_property_readonly("span", &Buffer::span)
+      .def("free", [](Buffer& buffer) { buffer = Buffer(); }, NoGil());
+}
+
 // What a Gpu and a Cpu do alike.
 template <class Owner>
 py::class_<Owner> bind_owner(py::module_& m, const char* name, const char* buffer_name) {
-  using Buffer = decltype(std::declval<Owner>().allocate(0));
-  py::class_<Buffer>(m, buffer_name)
-      .def_property_readonly("span", &Buffer::span)
-      .def("free", [](Buffer& buffer) { buffer = Buffer(); }, NoGil());
+  bind_buffer<decltype(std::declval<Owner>().allocate(0))>(m, buffer_name);
   py::class_<Owner> owner(m, name);
   owner.def("allocate", &Owner::allocate, "size"_a, NoGil())
       .def("fill", &Owner::fill, "span"_a, "seed"_a, NoGil())
@@ -106,8 +111,8 @@ void bind_cpu(py::module_& m) {
       .def_readonly("seconds", &HostSample::seconds)
       .def_readonly("checksum", &HostSample::checksum);
   bind_owner<Cpu>(m, "Cpu", "HostBuffer")
-      .def(py::init<std::vector<int>, std::vector<int>, std::optional<int>>(), "cpus"_a, "near"_a,
-           "node"_a)
+      .def(py::init<std::vector<int>, std::vector<int>, std::optional<int>, bool>(), "cpus"_a,
+           "near"_a, "node"_a, "for_gpu"_a)
       .def("threads_for", &Cpu::threads_for, "size"_a)
       .def("read", &Cpu::read, "walk"_a, "passes"_a, "cold"_a, NoGil())
       .def("write", &Cpu::write, "span"_a, "seed"_a, "cold"_a, NoGil())
@@ -144,14 +149,22 @@ void bind_devices(py::module_& m) {
   m.def(
       "wait_until_idle", [](int device) { driver::wait_until_idle(device, raise_pending_signals); },
       "device"_a, NoGil());
+  m.def("can_access_peer", &can_access_peer, "device"_a, "peer"_a, NoGil());
+  m.def("has_coherent_host_link", &has_coherent_host_link, "device"_a, NoGil());
+  py::class_<PeerAccess>(m, "PeerAccess")
+      .def(py::init<int, int>(), "device"_a, "peer"_a, NoGil())
+      .def("close", &PeerAccess::close, NoGil());
+  bind_buffer<PinnedBuffer>(m, "PinnedBuffer")
+      .def(py::init<int, Span>(), "device"_a, "placed"_a, NoGil())
+      .def(py::init<int, u64>(), "device"_a, "size"_a, NoGil());
   m.def("release", &Context::release_all, NoGil());
 }
 
 void bind_gpu(py::module_& m) {
   using kernels::Dtype, kernels::Operands, kernels::Shape;
   py::class_<Shape>(m, "Shape")
-      .def(py::init<int, int, int, bool, int, int>(), "threads"_a, "unroll"_a, "fronts"_a,
-           "evict_last"_a, "tile_bytes"_a, "blocks_per_sm"_a);
+      .def(py::init<int, int, int, bool, int, int, int>(), "threads"_a, "unroll"_a, "fronts"_a,
+           "evict_last"_a, "tile_bytes"_a, "blocks_per_sm"_a, "blocks"_a);
   py::enum_<Engine>(m, "Engine")
       .value("ce", Engine::ce)
       .value("sm", Engine::sm)
@@ -168,8 +181,11 @@ void bind_gpu(py::module_& m) {
   py::class_<Sample>(m, "Sample")
       .def_readonly("seconds", &Sample::seconds)
       .def_readonly("gate_timed_out", &Sample::gate_timed_out)
-      .def_readonly("words", &Sample::words);
-  py::class_<Work>(m, "Work").def("sample", &sample, "gated"_a, NoGil());
+      .def_readonly("words", &Sample::words)
+      .def_readonly("timed", &Sample::timed)
+      .def_readonly("busy", &Sample::busy);
+  py::class_<Work>(m, "Work");
+  m.def("sample", &sample, "works"_a, "gated"_a, "in_turn"_a = false, NoGil());
 
   bind_owner<Gpu>(m, "Gpu", "DeviceBuffer")
       .def(py::init<int, std::optional<std::uintptr_t>>(), "device"_a, "stream"_a, NoGil())
@@ -184,6 +200,10 @@ void bind_gpu(py::module_& m) {
       .def("read", &Gpu::read, "walk"_a, "passes"_a, "cold"_a, "shape"_a, NoGil())
       .def("write", &Gpu::write, "span"_a, "seed"_a, "cold"_a, "shape"_a, NoGil())
       .def("copy", &Gpu::copy, "destination"_a, "source"_a, "cold"_a, "engine"_a, "shape"_a,
+           NoGil())
+      .def("transfer", &Gpu::transfer, "destination"_a, "source"_a, "engine"_a, "shape"_a,
+           "spare"_a, "repeats"_a, NoGil())
+      .def("chase_far", &Gpu::chase_far, "span"_a, "seed"_a, "start"_a, "steps"_a, "engine"_a,
            NoGil())
       .def("generate", &Gpu::generate, "operands"_a, "seed"_a, NoGil())
       .def("reference_dot", &Gpu::reference_dot, "operands"_a, "seed"_a, "magnitudes"_a, NoGil())

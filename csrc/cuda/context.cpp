@@ -16,16 +16,19 @@ auto& abandoned = *new std::vector<std::shared_ptr<Context>>;
 
 constexpr u64 kTallyBytes = kTallyRows * kTallyWords * sizeof(u64);
 
-PinnedMemory make_pinned(int device, u64 size) {
-  return {device, "cudaHostAlloc",
-          [size](void** out) { return cudaHostAlloc(out, size, cudaHostAllocMapped); }};
-}
-
 Event make_event(int device) {
   return {device, "cudaEventCreate", [](cudaEvent_t* out) { return cudaEventCreate(out); }};
 }
 
 }  // namespace
+
+Lane::Lane(int device)
+    : stream(
+          device, "cudaStreamCreate",
+          [](cudaStream_t* out) { return cudaStreamCreateWithFlags(out, cudaStreamNonBlocking); }),
+      start(make_event(device)),
+      stop(make_event(device)),
+      done(make_event(device)) {}
 
 std::shared_ptr<Context> Context::of(int device) {
   std::shared_ptr<Context>& context = contexts[device];
@@ -36,37 +39,39 @@ std::shared_ptr<Context> Context::of(int device) {
 
 void Context::release_all() {
   for (auto& [device, context] : contexts) {
-    if (context && !context->survived()) abandoned.push_back(std::move(context));
+    try {
+      if (context && !context->survived()) abandoned.push_back(std::move(context));
+    } catch (const CudaFailure&) {
+      abandoned.push_back(std::move(context));
+    }
   }
   contexts.clear();
 }
 
 Context::Context(int device)
     : device_(device),
-      stream_(
-          device, "cudaStreamCreate",
-          [](cudaStream_t* out) { return cudaStreamCreateWithFlags(out, cudaStreamNonBlocking); }),
-      start_(make_event(device)),
-      stop_(make_event(device)),
-      gate_(make_pinned(device, sizeof(kernels::GateFlags))),
-      tally_copy_(make_pinned(device, kTallyBytes)),
+      meeting_(make_event(device)),
+      gate_(allocate_pinned(device, sizeof(kernels::GateFlags))),
+      tally_copy_(allocate_pinned(device, kTallyBytes)),
       tally_(device, kTallyBytes) {
+  lane(0);
   const Queue own = queue({});
   architecture_ = kernels::architecture(own);
   cuda_context_ = driver::current_context_id();
 }
 
 bool Context::survived() const {
-  try {
-    const driver::CurrentDevice current(device_);
-    return driver::current_context_id() == cuda_context_;
-  } catch (const CudaFailure&) {
-    return false;
-  }
+  const driver::CurrentDevice current(device_);
+  return driver::current_context_id() == cuda_context_;
 }
 
-Queue Context::queue(std::optional<std::uintptr_t> stream) const {
-  return {device_, stream ? reinterpret_cast<cudaStream_t>(*stream) : stream_.get(),
+const Lane& Context::lane(std::size_t index) {
+  while (lanes_.size() <= index) lanes_.emplace_back(device_);
+  return lanes_[index];
+}
+
+Queue Context::queue(std::optional<std::uintptr_t> stream, std::size_t lane) const {
+  return {device_, stream ? reinterpret_cast<cudaStream_t>(*stream) : lanes_[lane].stream.get(),
           stream.has_value(), reinterpret_cast<u64*>(tally_.span().address)};
 }
 

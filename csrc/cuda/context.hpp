@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -10,6 +11,14 @@
 
 namespace gpumicro {
 
+// A stream, and the events that mark one flow of a sample on it.
+struct Lane {
+  explicit Lane(int device);
+
+  Stream stream;
+  Event start, stop, done;
+};
+
 // All that gpumicro keeps on one device. Not thread-safe: Python runs one call at a time.
 class Context {
  public:
@@ -18,8 +27,11 @@ class Context {
 
   explicit Context(int device);
 
-  // On the caller's stream, which is checked against the device, or else on the context's own.
-  Queue queue(std::optional<std::uintptr_t> stream) const;
+  // On the caller's stream, which is checked against the device, or else on a lane's.
+  Queue queue(std::optional<std::uintptr_t> stream, std::size_t lane = 0) const;
+
+  // Lanes past the first are made on first use, so ask for them before the gate closes.
+  const Lane& lane(std::size_t index);
 
   void zero_tally(const Queue& queue) const;
   // Waits for the queue, and sums the first `words` of each row.
@@ -30,8 +42,7 @@ class Context {
 
   int device() const { return device_; }
   int architecture() const { return architecture_; }
-  cudaEvent_t start() const { return start_.get(); }
-  cudaEvent_t stop() const { return stop_.get(); }
+  cudaEvent_t meeting() const { return meeting_.get(); }  // where devices wait for each other
   kernels::GateFlags* gate() const { return static_cast<kernels::GateFlags*>(gate_.get()); }
 
  private:
@@ -40,8 +51,8 @@ class Context {
   int device_;
   int architecture_ = 0;
   u64 cuda_context_ = 0;
-  Stream stream_;
-  Event start_, stop_;
+  std::deque<Lane> lanes_;
+  Event meeting_;
   PinnedMemory gate_, tally_copy_;
   DeviceBuffer tally_, flush_buffer_;
 };

@@ -25,6 +25,17 @@ int device_attribute(int attribute, int device) {
   return value;
 }
 
+bool can_access_peer(int device, int peer) {
+  int can = 0;
+  check(cudaDeviceCanAccessPeer(&can, device, peer), "cudaDeviceCanAccessPeer", device);
+  return can;
+}
+
+bool has_coherent_host_link(int device) {
+  return device_attribute(cudaDevAttrIntegrated, device) ||
+         device_attribute(cudaDevAttrPageableMemoryAccessUsesHostPageTables, device);
+}
+
 DeviceProperties device_properties(int device) {
   cudaDeviceProp cuda{};
   check(cudaGetDeviceProperties(&cuda, device), "cudaGetDeviceProperties", device);

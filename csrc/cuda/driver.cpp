@@ -80,7 +80,7 @@ CurrentDevice::~CurrentDevice() { DRIVER(cuCtxSetCurrent, static_cast<CUcontext>
 
 unsigned long long current_context_id() {
   unsigned long long id = 0;
-  DRIVER(cuCtxGetId, CUcontext{}, &id);
+  check(DRIVER(cuCtxGetId, CUcontext{}, &id), "cuCtxGetId");
   return id;
 }
 

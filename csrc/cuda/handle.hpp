@@ -8,6 +8,20 @@
 
 namespace gpumicro {
 
+// Gives something back on its device. Nothing can be done about a failure: it means that the
+// context is dead, and has taken the resource with it.
+template <class Call>
+void undo(int device, Call call) noexcept {
+  for (int attempt = 0; attempt < 2; ++attempt) {  // a failure to select the device may pass
+    try {
+      const driver::CurrentDevice current(device);
+      if (call() != cudaSuccess) cudaGetLastError();
+      return;
+    } catch (const CudaFailure&) {
+    }
+  }
+}
+
 // Owns one CUDA resource, and remembers the device to destroy it on.
 template <class T, cudaError_t (*Destroy)(T)>
 class Handle {
@@ -17,7 +31,9 @@ class Handle {
   template <class Create>
   Handle(int device, const char* call, Create create) : device_(device) {
     const driver::CurrentDevice current(device);
-    check(create(&value_), call, device);
+    T made{};
+    check(create(&made), call, device);
+    value_ = made;
   }
 
   Handle(Handle&& other) noexcept { *this = std::move(other); }
@@ -28,13 +44,7 @@ class Handle {
   }
 
   ~Handle() {
-    if (!value_) return;
-    try {
-      const driver::CurrentDevice current(device_);
-      check(Destroy(value_), "destroying a handle", device_);
-    } catch (const CudaFailure&) {
-      // The context is dead, and has taken the resource with it.
-    }
+    if (value_) undo(device_, [this] { return Destroy(value_); });
   }
 
   T get() const { return value_; }
@@ -47,6 +57,12 @@ class Handle {
 using Stream = Handle<cudaStream_t, cudaStreamDestroy>;
 using Event = Handle<cudaEvent_t, cudaEventDestroy>;
 using PinnedMemory = Handle<void*, cudaFreeHost>;
+
+inline PinnedMemory allocate_pinned(int device, u64 size) {
+  return {device, "cudaHostAlloc", [size](void** out) {
+            return cudaHostAlloc(out, size, cudaHostAllocPortable | cudaHostAllocMapped);
+          }};
+}
 
 class DeviceBuffer {
  public:

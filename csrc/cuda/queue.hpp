@@ -21,6 +21,13 @@ class Queue {
   void check(cudaError_t code, const char* call) const { gpumicro::check(code, call, device_); }
   void check_launch(const char* kernel) const { check(cudaGetLastError(), kernel); }
   void wait() const { check(cudaStreamSynchronize(stream_), "cudaStreamSynchronize"); }
+  void record(cudaEvent_t event) const {
+    check(cudaEventRecord(event, stream_), "cudaEventRecord");
+  }
+  // The event may be another device's.
+  void follow(cudaEvent_t event) const {
+    check(cudaStreamWaitEvent(stream_, event, 0), "cudaStreamWaitEvent");
+  }
 
  private:
   friend class Context;

@@ -16,10 +16,6 @@ constexpr u64 kStreamedBytes = 512
                                << 20;  // the least default size, and more than a cache would keep
 constexpr u64 kPrefetchBytes = 512;  // of each access; the hardware follows a longer one by itself
 
-// Whether fill and clear go past the caches. That is three times as fast for a large buffer, and
-// leaves nothing to evict before a cold write or copy.
-bool is_streamed(Span span) { return span.size >= kStreamedBytes && span.address % 64 == 0; }
-
 u64 read_slots(const Walk& walk, u64 begin, u64 end) {
   const u8* data = walk.span.bytes();
   const u64 size = walk.span.size;
@@ -38,6 +34,12 @@ u64 read_slots(const Walk& walk, u64 begin, u64 end) {
 }
 
 }  // namespace
+
+// Whether fill and clear go past the caches. That is three times as fast for a large buffer, and
+// leaves nothing to evict before a cold write or copy.
+bool Cpu::is_streamed(Span span) const {
+  return (for_gpu_ || span.size >= kStreamedBytes) && span.address % 64 == 0;
+}
 
 // Every job splits a buffer alike, so each thread keeps to the pages that it touched first.
 double Cpu::over_bytes(Span span, const Team::Job& job) const {

@@ -15,9 +15,10 @@ struct HostSample {
 
 class Cpu {
  public:
-  // `near` are those of `cpus` that share a NUMA node with the first.
-  Cpu(std::vector<int> cpus, std::vector<int> near, std::optional<int> node)
-      : team_(std::move(cpus)), near_(std::move(near)), node_(node) {}
+  // `near` are those of `cpus` that share a NUMA node with the first. Memory `for_gpu` is always
+  // filled and cleared past the caches: dirty lines halved a 64 MiB copy from an H100.
+  Cpu(std::vector<int> cpus, std::vector<int> near, std::optional<int> node, bool for_gpu)
+      : team_(std::move(cpus)), near_(std::move(near)), node_(node), for_gpu_(for_gpu) {}
 
   u64 threads_for(u64 bytes) const { return team_.threads_for(bytes); }
   HostBuffer allocate(u64 size) const { return {size, node_}; }
@@ -41,12 +42,14 @@ class Cpu {
   Chase chase(Span span, u64 start, u32 steps) const;
 
  private:
+  bool is_streamed(Span span) const;
   double over_bytes(Span span, const Team::Job& job) const;
   double over_slots(const Walk& walk, const Team::Job& job) const;
   void evict(Span span) const;
 
   Team team_, near_;
   std::optional<int> node_;
+  bool for_gpu_;
 };
 
 }  // namespace gpumicro

@@ -77,6 +77,49 @@ __device__ inline u64 l2_policy(bool evict_last) {
 }
 #endif
 
+#if __CUDA_ARCH__ >= 900
+// One thread's TMA loads into shared memory, one at a time.
+class BulkLoader {
+ public:
+  __device__ BulkLoader(void* tile, u64* barrier)
+      : tile(__cvta_generic_to_shared(tile)), barrier_(__cvta_generic_to_shared(barrier)) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;\nfence.proxy.async.shared::cta;"
+                 :
+                 : "r"(barrier_)
+                 : "memory");
+  }
+
+  __device__ void start(u64 address, u32 bytes, bool evict_last) const {
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %2;\n"
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%1], "
+        "[%3], %2, [%0], %4;"
+        :
+        : "r"(barrier_), "r"(tile), "r"(bytes), "l"(address), "l"(l2_policy(evict_last))
+        : "memory");
+  }
+
+  __device__ void finish() {
+    asm volatile(
+        "{\n"
+        ".reg .pred done;\n"
+        "waiting:\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra waiting;\n"
+        "}"
+        :
+        : "r"(barrier_), "r"(phase_)
+        : "memory");
+    phase_ ^= 1;
+  }
+
+  const u32 tile;
+
+ private:
+  u32 barrier_, phase_ = 0;
+};
+#endif
+
 // A load that pins its line in L2, where the GPU can. Such lines outlive ordinary traffic.
 __device__ inline uint4 load_pinning(const uint4* address) {
 #if __CUDA_ARCH__ >= 800

@@ -16,6 +16,7 @@ struct Shape {
   bool evict_last = false;  // copy: loads pin their lines in L2; follow the copy with unpin()
   int tile_bytes = 0;       // TMA copy: bytes per block
   int blocks_per_sm = 0;    // coalesced read, dot, TMA copy: the most at once; 0 for no limit
+  int blocks = 0;  // copy: a grid of this many loops over the tiles, so that copies can share a GPU
 };
 
 struct GateFlags {
@@ -50,6 +51,9 @@ void inspect(const Queue&, const Region&, u64 word);                // tally: an
 
 void link(const Queue&, const Chain&);
 void chase(const Queue&, const Chain&, u64 start, u32 steps);  // tally: a Chase
+// Dependent loads of memory across a link, in the chain's order and past this GPU's caches. The
+// span holds the pattern, not pointers, so a wrong load cannot lead out of it. tally: a Chase
+void chase_far(const Queue&, const Chain&, Pattern, u64 start, u32 steps, bool tma);
 
 enum class Dtype { bfloat16, float16, float32, float64 };
 

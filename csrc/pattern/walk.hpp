@@ -87,7 +87,7 @@ struct Chain {
 
 struct Chase {
   u64 nanoseconds, cycles;
-  u64 bad_links;  // wrong pointers, found before the chase, which then does not run
+  u64 bad_links;  // wrong pointers, found before the chase; across a link, wrong words
   u64 arrived;    // 1 if the chase ended on the node that the shuffle predicts
 };
 

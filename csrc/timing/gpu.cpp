@@ -15,6 +15,12 @@ void copy_ce(const Queue& queue, Span destination, Span source) {
               "cudaMemcpyAsync");
 }
 
+void copy_by(Engine engine, const Queue& queue, Span destination, Span source,
+             kernels::Shape shape) {
+  if (engine == Engine::ce) return copy_ce(queue, destination, source);
+  (engine == Engine::sm ? kernels::copy_sm : kernels::copy_tma)(queue, destination, source, shape);
+}
+
 }  // namespace
 
 Gpu::Gpu(int device, std::optional<std::uintptr_t> stream)
@@ -42,7 +48,7 @@ Result Gpu::tallied(const Work::Step& step) const {
 
 void Gpu::wait_until_idle(void (*poll)()) const {
   const driver::CurrentDevice current(context_->device());
-  if (!driver::is_idle(context_->start())) driver::wait_until_idle(context_->device(), poll);
+  if (!driver::is_idle(context_->meeting())) driver::wait_until_idle(context_->device(), poll);
 }
 
 u64 Gpu::free_bytes() const {
@@ -139,11 +145,7 @@ Work Gpu::write(Span span, u64 seed, bool cold, kernels::Shape shape) const {
 Work Gpu::copy(Span destination, Span source, bool cold, Engine engine,
                kernels::Shape shape) const {
   Work work{context_, stream_, {}, {}, {}};
-  work.timed = [=](const Queue& queue) {
-    if (engine == Engine::ce) return copy_ce(queue, destination, source);
-    (engine == Engine::sm ? kernels::copy_sm : kernels::copy_tma)(queue, destination, source,
-                                                                  shape);
-  };
+  work.timed = [=](const Queue& queue) { copy_by(engine, queue, destination, source, shape); };
   if (cold) {
     work.before = [buffer = context_->flush_buffer()](const Queue& queue) {
       const u64 half = buffer.size / 32 * 16;
@@ -155,6 +157,17 @@ Work Gpu::copy(Span destination, Span source, bool cold, Engine engine,
   return work;
 }
 
+Work Gpu::transfer(Span destination, Span source, Engine engine, kernels::Shape shape, Span spare,
+                   u32 repeats) const {
+  Work work{context_, stream_, {}, {}, {}};
+  work.timed = [=](const Queue& queue) { copy_by(engine, queue, destination, source, shape); };
+  work.after = [=](const Queue& queue) {
+    for (u32 i = 0; i < repeats; ++i)
+      copy_by(engine, queue, spare, {source.address, spare.size}, shape);
+  };
+  return work;
+}
+
 void Gpu::link(Span span) const {
   run([&](const Queue& queue) { kernels::link(queue, Chain(span)); });
 }
@@ -162,6 +175,12 @@ void Gpu::link(Span span) const {
 Chase Gpu::chase(Span span, u64 start, u32 steps) const {
   return tallied<Chase>(
       [&](const Queue& queue) { kernels::chase(queue, Chain(span), start, steps); });
+}
+
+Chase Gpu::chase_far(Span span, u64 seed, u64 start, u32 steps, Engine engine) const {
+  return tallied<Chase>([&](const Queue& queue) {
+    kernels::chase_far(queue, Chain(span), Pattern::of(seed), start, steps, engine == Engine::tma);
+  });
 }
 
 void Gpu::generate(const kernels::Operands& operands, u64 seed) const {

@@ -33,8 +33,14 @@ class Gpu {
   Work write(Span span, u64 seed, bool cold, kernels::Shape shape) const;
   Work copy(Span destination, Span source, bool cold, Engine engine, kernels::Shape shape) const;
 
+  // A copy across a link. To keep the link loaded while slower flows finish, the start of the
+  // source is then copied to `spare` as many times as `repeats`, untimed.
+  Work transfer(Span destination, Span source, Engine engine, kernels::Shape shape, Span spare,
+                u32 repeats) const;
+
   void link(Span span) const;
   Chase chase(Span span, u64 start, u32 steps) const;
+  Chase chase_far(Span span, u64 seed, u64 start, u32 steps, Engine engine) const;
 
   void generate(const kernels::Operands& operands, u64 seed) const;
   std::vector<u64> reference_dot(const kernels::Operands& operands, std::optional<u64> seed,

@@ -1,4 +1,4 @@
-// One timed sample of work on a GPU.
+// One timed sample of work on one or many GPUs.
 #pragma once
 
 #include <functional>
@@ -10,9 +10,11 @@
 namespace gpumicro {
 
 struct Sample {
-  double seconds = 0;
-  bool gate_timed_out = false;  // if so, `seconds` may include launch cost
-  std::vector<u64> words;       // what the work computed: a checksum, or an exact sum
+  double seconds = 0;           // from the common start until all the timed work was over
+  bool gate_timed_out = false;  // if so, the times may include launch cost
+  std::vector<u64> words;       // what the first work computed: a checksum, or an exact sum
+  // With several works, `seconds` includes their `after` steps, and each has its own two times:
+  std::vector<double> timed, busy;  // without its `after` step, and with it
 };
 
 struct Work {
@@ -26,8 +28,9 @@ struct Work {
   int words = 0;  // of the tally that `timed` fills
 };
 
-// With `gated`, the GPU is held until the work and both events are queued, so that the time has no
-// launch cost in it. Run each piece of work once without: loading a kernel waits for the gate.
-Sample sample(const Work& work, bool gated);
+// Runs the works side by side, each on a stream of its own, or if `in_turn` one after another.
+// With `gated`, the GPUs are held until all work and events are queued, so that the times have no
+// launch cost in them. Run each piece of work once without: loading a kernel waits for the gate.
+Sample sample(const std::vector<Work>& works, bool gated, bool in_turn);
 
 }  // namespace gpumicro

@@ -3,9 +3,13 @@
 The names in `__all__` are the public API. The subpackages are private.
 """
 
-from gpumicro.measure.bandwidth import copy, read, write
+from gpumicro.diagnose.survey import survey
+from gpumicro.measure.bandwidth import read, write
+from gpumicro.measure.cases import cases
+from gpumicro.measure.copy import copy
 from gpumicro.measure.dot import dot
 from gpumicro.measure.latency import latency
+from gpumicro.measure.matrix import matrix
 from gpumicro.measure.pattern import check_pattern, clear_pattern, fill_pattern
 from gpumicro.measure.sweep import sweep
 from gpumicro.measure.turns import flush_l2, release
@@ -20,6 +24,9 @@ from gpumicro.results.errors import (
     UnsupportedError,
 )
 from gpumicro.results.latency import Latency
+from gpumicro.results.link import Link
+from gpumicro.results.matrix import Cell, Matrix
+from gpumicro.results.report import Report, Row
 from gpumicro.results.sweep import Point, Sweep
 from gpumicro.results.verification import BadRange, BadWord, Verification
 from gpumicro.system.cuda import devices
@@ -30,18 +37,24 @@ __all__ = [
     "BadRange",
     "BadWord",
     "Bandwidth",
+    "Cell",
     "CorruptionError",
     "CudaError",
     "Device",
     "Dot",
     "GpumicroError",
     "Latency",
+    "Link",
+    "Matrix",
     "NoDeviceError",
     "OutOfMemoryError",
     "Point",
+    "Report",
+    "Row",
     "Sweep",
     "UnsupportedError",
     "Verification",
+    "cases",
     "check_pattern",
     "clear_pattern",
     "copy",
@@ -50,8 +63,10 @@ __all__ = [
     "fill_pattern",
     "flush_l2",
     "latency",
+    "matrix",
     "read",
     "release",
+    "survey",
     "sweep",
     "write",
 ]

@@ -1,16 +1,24 @@
 """Arguments, to the API, to the screen."""
 
 import io
+import itertools
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import gpumicro
+from gpumicro.cli import nvbandwidth as drop_in
 from gpumicro.cli import output
-from gpumicro.diagnose.survey import survey
+from gpumicro.diagnose import survey
+from gpumicro.measure.cases import BY_NAME, Case
+from gpumicro.measure.matrix import Matrices, find_case
+from gpumicro.measure.options import Options
+from gpumicro.measure.runner import Runner
+from gpumicro.render import links as tables
 from gpumicro.render import terminal
 
 app = typer.Typer(
@@ -38,6 +46,17 @@ Samples = Annotated[
 MaxTime = Annotated[
     float | None, Option("--max-time", metavar="SECONDS", help="Stop sampling after this long.")
 ]
+Memory = Annotated[
+    str | None,
+    Option(
+        "--memory",
+        metavar="PLACE",
+        help="Where the buffer is: a peer, or cpu. By default, the device.",
+    ),
+]
+Timeout = Annotated[
+    float | None, Option("--timeout", metavar="SECONDS", help="A deadline for the whole run.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
 
 
@@ -50,8 +69,9 @@ def bare(
     ] = None,
     as_json: Json = False,
     version: Annotated[bool, Option("--version", help="Print the version.")] = False,
+    timeout_s: Timeout = None,
 ) -> None:
-    """Verified memory bandwidth and latency. With no command, surveys every GPU and the host.
+    """Verified memory bandwidth and latency. With no command, surveys every GPU, link and host.
 
     Exit status: 0 pass, 1 a fault was found, 2 bad usage, 3 no usable GPU, 4 inconclusive.
     """
@@ -59,12 +79,14 @@ def bare(
         print(f"gpumicro {gpumicro.__version__}")
         raise typer.Exit
     if context.invoked_subcommand:
-        if device or as_json:
+        if device or as_json or timeout_s is not None:
             context.fail(f"Put the options after '{context.invoked_subcommand}'.")
         return
     with output.expected_errors(), output.progress_bar("starting") as progress:
-        found = survey(device or (), progress)
-    output.show(found, terminal.survey(found, every_gpu=not device), as_json)
+        found = survey.with_progress(device or None, timeout_s, progress)
+    output.show(
+        found, lambda width: terminal.survey(found, every_gpu=not device, width=width), as_json
+    )
     statuses = [row.status for row in found.results]
     raise typer.Exit(output.exit_status([*statuses, "unusable" if found.gpu_problem else "ok"]))
 
@@ -74,7 +96,7 @@ def _measure(
 ) -> None:
     with output.expected_errors(), output.progress_bar(function.__name__):
         result = function(**options)
-    output.show(result, terminal.measurement(result), as_json)
+    output.show(result, lambda width: terminal.measurement(result), as_json)
 
 
 @app.command()
@@ -93,6 +115,7 @@ def read(
     samples: Samples = None,
     max_time_s: MaxTime = None,
     as_json: Json = False,
+    memory: Memory = None,
 ) -> None:
     """Measure read bandwidth."""
     _measure(gpumicro.read, **locals())
@@ -106,6 +129,7 @@ def write(
     samples: Samples = None,
     max_time_s: MaxTime = None,
     as_json: Json = False,
+    memory: Memory = None,
 ) -> None:
     """Measure write bandwidth."""
     _measure(gpumicro.write, **locals())
@@ -113,15 +137,27 @@ def write(
 
 @app.command()
 def copy(
-    src: Place = "0",
+    src: Annotated[
+        str,
+        Option(
+            "--device", "-d", "--from", "--src", metavar="PLACE", help=f"The source: {_PLACES}."
+        ),
+    ] = "0",
     size: Size = None,
     engine: Annotated[str, Option(help="ce, sm, tma, or auto for the fastest.")] = "auto",
     cold: Cold = True,
     samples: Samples = None,
     max_time_s: MaxTime = None,
     as_json: Json = False,
+    dst: Annotated[
+        str | None,
+        Option("--to", "--dst", metavar="PLACE", help="The destination. By default, the source."),
+    ] = None,
+    initiator: Annotated[str | None, Option(help="Between GPUs: src pushes, dst pulls.")] = None,
+    route: Annotated[str, Option(help="direct, staged through the host, or auto.")] = "auto",
+    pinned: Annotated[bool, Option("--pinned/--pageable", help="The kind of host memory.")] = True,
 ) -> None:
-    """Measure a copy within one memory (read + write)."""
+    """Measure a copy between two places, or within one (read + write)."""
     _measure(gpumicro.copy, **locals())
 
 
@@ -146,9 +182,66 @@ def latency(
     samples: Samples = None,
     max_time_s: MaxTime = None,
     as_json: Json = False,
+    memory: Memory = None,
 ) -> None:
     """Measure the latency of a dependent load."""
     _measure(gpumicro.latency, **locals())
+
+
+@app.command()
+def links(
+    cases: Annotated[
+        list[str] | None,
+        Argument(metavar="[CASE]...", help="Names, or the starts of names. By default, all."),
+    ] = None,
+    device: Annotated[
+        list[str] | None,
+        Option(
+            "--device",
+            "-d",
+            metavar="GPU",
+            help="Use only this GPU. May repeat; the same one twice is a loopback.",
+        ),
+    ] = None,
+    size: Size = None,
+    samples: Samples = None,
+    timeout_s: Timeout = None,
+    as_json: Json = False,
+    show_list: Annotated[bool, Option("--list", "-l", help="List the cases.")] = False,
+) -> None:
+    """Measure the host and peer links, as matrices."""
+    with output.expected_errors():
+        chosen = list(dict.fromkeys(case for name in cases or [""] for case in _cases_like(name)))
+        options = Options.parse(size, samples=samples)
+        if show_list:
+            listed = {case.name: tables.listing(case) for case in chosen}
+            output.show(listed, lambda width: tables.catalogue(listed), as_json)
+            return
+        with output.progress_bar("starting") as progress, Runner(timeout_s) as runner:
+            matrices = Matrices(runner, device or None, options)
+            done, total = itertools.count(), matrices.count_cells(chosen)
+
+            def step(case: Case) -> None:
+                progress(next(done), total, tables.describe(case))
+
+            found = [matrices.measure(case, partial(step, case)) for case in chosen]
+    output.show({"matrices": found}, lambda width: tables.tables(found, width), as_json)
+    statuses = {cell.status for matrix in found for row in matrix.cells for cell in row}
+    raise typer.Exit(output.exit_status(["not-run"] if statuses == {"unsupported"} else statuses))
+
+
+def _cases_like(name: str) -> list[Case]:
+    like = [case for case in BY_NAME.values() if case.name.startswith(name)]
+    return like if like and name not in BY_NAME else [find_case(name)]
+
+
+@app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)
+def nvbandwidth(context: typer.Context) -> None:
+    """Stand in for nvbandwidth, with its tests, flags and output."""
+    raise typer.Exit(drop_in.main(context.args))
 
 
 def main() -> None:

@@ -10,33 +10,38 @@ from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from gpumicro.diagnose.survey import status_of
-from gpumicro.render import terminal
+from gpumicro.render import parts, terminal
 from gpumicro.results.errors import CorruptionError, GpumicroError
-from gpumicro.results.record import Record
-from gpumicro.results.survey import Status
+from gpumicro.results.record import plain
 
 FAULT, BAD_INPUT, NO_GPU, INCONCLUSIVE, INTERRUPTED = 1, 2, 3, 4, 130
-_BY_SEVERITY: dict[Status, int] = {
+_BY_SEVERITY: dict[str, int] = {
     "corrupt": FAULT,
     "failed": FAULT,
+    "timed-out": FAULT,
     "unusable": NO_GPU,
     "not-run": INCONCLUSIVE,
 }
 
 
-def exit_status(statuses: Iterable[Status]) -> int:
+def exit_status(statuses: Iterable[str]) -> int:
     seen = set(statuses)
     return next((code for status, code in _BY_SEVERITY.items() if status in seen), 0)
 
 
-def show(result: Record, rendered: RenderableType, as_json: bool) -> None:
+def show(result: object, render: Callable[[int], RenderableType], as_json: bool) -> None:
+    """`render` is given the terminal's width."""
     if as_json:
-        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+        print(json.dumps(plain(result), indent=2, allow_nan=False))
     else:
         console = Console(highlight=False)
         with console.capture() as captured:
-            console.print(rendered)
+            console.print(render(console.width))
         print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def complain(words: str) -> None:
+    Console(stderr=True, highlight=False).print(parts.text(words), soft_wrap=True)
 
 
 @contextlib.contextmanager
@@ -47,10 +52,9 @@ def expected_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
     except (GpumicroError, ValueError) as error:
-        console = Console(stderr=True, highlight=False)
-        console.print(terminal.text(f"gpumicro: {error}"), soft_wrap=True)
+        complain(f"gpumicro: {error}")
         if isinstance(error, CorruptionError):
-            console.print(terminal.damage(error.verification))
+            Console(stderr=True).print(terminal.damage(error.verification))
         status = status_of(error) if isinstance(error, GpumicroError) else "not-run"
         # A single measurement that cannot be run was asked for wrongly.
         raise typer.Exit(BAD_INPUT if status == "not-run" else exit_status([status])) from None
@@ -63,7 +67,7 @@ def progress_bar(first: str) -> Iterator[Callable[[int, int, str], None]]:
         yield lambda done, total, name: None
         return
     with Progress(
-        TextColumn("{task.description:<20}", markup=False),
+        TextColumn("{task.description:<24}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
         console=Console(stderr=True),

@@ -1,13 +1,14 @@
-"""read, write and copy."""
+"""read and write."""
 
-from gpumicro.measure import arguments, places, streams, turns, verify
-from gpumicro.measure.owner import PAST_CACHE, Owner
-from gpumicro.measure.sampling import Budget, Timing
+from gpumicro.measure import places, verify
+from gpumicro.measure.options import Options
+from gpumicro.measure.owner import PAST_CACHE
+from gpumicro.measure.sampling import Timing
+from gpumicro.measure.site import Site, site
 from gpumicro.measure.variants import Variant
 from gpumicro.measure.walks import Access
 from gpumicro.results.bandwidth import Bandwidth
-from gpumicro.results.errors import UnsupportedError
-from gpumicro.results.units import Size, parse_size
+from gpumicro.results.units import Size
 from gpumicro.results.verification import Verification
 
 _MOST_PASSES = 4096
@@ -29,6 +30,7 @@ def read(
 ) -> Bandwidth:
     """Measures how fast a GPU, or "cpu", reads a buffer of `size` bytes.
 
+    The buffer is in `memory`: by default the device's own, or else a peer's or pinned host memory.
     `pattern` is "coalesced"; "strided" (`access_bytes`, by default 8, of every `stride_bytes`,
     128); "random" (`access_bytes`, 32, at a time); or "gather" (rows of `row_bytes`, 512, through
     an index). Only the bytes asked for are counted. With `cold=False` the buffer is read over and
@@ -37,30 +39,38 @@ def read(
     access = Access.parse(
         pattern, stride_bytes=stride_bytes, access_bytes=access_bytes, row_bytes=row_bytes
     )
-    asked = None if size is None else parse_size(size)
-    access.limit(asked)
-    cold = arguments.flag("cold", cold)
-    budget, parsed = Budget.parse(samples, max_time_s), streams.parse(stream)
-    with turns.take(places.local(device, memory), parsed) as owner:
-        size = owner.fit(asked, copies=access.footprint, default=access.default_size(owner))
-        span, seed = owner.allocate(size), verify.fresh_seed(size)
-        owner.native.fill(span, seed)
-        walk = access.walk(owner, span)
+    options = Options.parse(size, cold, samples, max_time_s, stream)
+    access.limit(options.size)
+    with site(*places.pair(device, memory), options) as at:
+        worker, home, cold = at.worker, at.home, options.cold
+        default = at.default_size
+        size = home.fit(options.size, copies=access.footprint, default=access.within_limit(default))
+        span = home.allocate(size)
+        walk = access.walk(worker, span)
         # A warm sample repeats the buffer until it is as long as a default one.
-        passes = 1 if cold else min(max(owner.default_size // size, 1), _MOST_PASSES)
-        expected = owner.native.expected_checksum(walk, seed) * passes % (1 << 64)
+        passes = 1 if cold else min(max(default // size, 1), _MOST_PASSES)
+
+        def refill() -> tuple[int, int]:
+            seed = verify.fresh_seed(span.size)
+            home.native.fill(span, seed)
+            at.chill()
+            return seed, worker.native.expected_checksum(walk, seed) * passes % (1 << 64)
+
+        once = None if at.linked else refill()
 
         def trial(variant: Variant, gated: bool) -> Timing:
-            timing = owner.read(walk, passes, cold, variant, gated)
+            seed, expected = once or refill()
+            timing = worker.read(walk, passes, cold, variant, gated)
             if timing.words[0] != expected:
-                verify.fail_checksum(owner, span, seed, f"A read by {variant}")
+                what = f"A read by {variant} {_where(at, 'from')} gave a wrong checksum"
+                verify.fail_read(worker, home, span, seed, what, "checksum")
             return timing
 
-        state = f"{access}; {'cold' if cold else 'warm'} cache"
-        candidates = owner.variants(access.pattern, size)
-        winner, latency = owner.measure(trial, candidates, budget, state=state, passes=passes)
+        state = f"{access}; {options.cache_state}"
+        candidates = at.variants(access.pattern, size)
+        winner, latency = at.measure(trial, candidates, state=state, passes=passes)
         nbytes = access.nbytes(size)
-        cached = not cold and access.touched(size) < PAST_CACHE * owner.cache_bytes
+        cached = not cold and access.touched(size) < PAST_CACHE * worker.cache_bytes
         return Bandwidth(
             operation="read",
             engine=winner.engine,
@@ -68,7 +78,7 @@ def read(
             nbytes=nbytes,
             payload_bytes=nbytes,
             convention="bytes read",
-            peak_gbps=None if cached else owner.peak_gbps,
+            peak_gbps=None if cached else at.peak_gbps(latency),
             verification=Verification(ok=True, method="checksum", checked_bytes=nbytes),
             latency=latency,
         )
@@ -86,25 +96,26 @@ def write(
 ) -> Bandwidth:
     """Measures how fast a GPU, or "cpu", writes `size` bytes, in the steady state.
 
+    The buffer is in `memory`: by default the device's own, or else a peer's or pinned host memory.
     `cold=False` lets a buffer that fits in the cache stay there.
     """
-    asked = None if size is None else parse_size(size)
-    cold = arguments.flag("cold", cold)
-    budget, parsed = Budget.parse(samples, max_time_s), streams.parse(stream)
-    with turns.take(places.local(device, memory), parsed) as owner:
-        span = owner.allocate(owner.fit(asked))
-        fits = span.size <= owner.cache_bytes
-        steady = cold or not fits
+    options = Options.parse(size, cold, samples, max_time_s, stream)
+    with site(*places.pair(device, memory), options) as at:
+        worker, home = at.worker, at.home
+        span = home.allocate(home.fit(options.size, default=at.default_size))
+        fits = span.size <= worker.cache_bytes and not at.linked
+        steady = options.cold or not (fits or at.linked)
 
         def trial(variant: Variant, gated: bool) -> Timing:
             seed = verify.fresh_seed(span.size)
-            owner.native.clear(span)
-            timing = owner.write(span, seed, steady, variant, gated)
-            verify.require_pattern(owner, span, seed, f"A write by {variant}")
+            home.native.clear(span)
+            at.chill()
+            timing = worker.write(span, seed, steady, variant, gated)
+            verify.require_pattern(home, span, seed, f"A write by {variant} {_where(at, 'to')}")
             return timing
 
-        candidates = owner.variants("write", span.size)
-        winner, latency = owner.measure(trial, candidates, budget, state=_store_state(steady))
+        candidates = at.variants("write", span.size)
+        winner, latency = at.measure(trial, candidates, state=store_state(steady), outbound=True)
         return Bandwidth(
             operation="write",
             engine=winner.engine,
@@ -112,77 +123,16 @@ def write(
             nbytes=span.size,
             payload_bytes=span.size,
             convention="bytes written",
-            peak_gbps=None if fits else owner.peak_gbps,
+            peak_gbps=None if fits else at.peak_gbps(latency),
             verification=Verification(ok=True, method="pattern", checked_bytes=span.size),
             latency=latency,
         )
 
 
-def copy(
-    src: object = 0,
-    dst: object = None,
-    *,
-    size: Size | None = None,
-    engine: str = "auto",
-    initiator: str | None = None,
-    route: str = "auto",
-    pinned: bool = True,
-    cold: bool = True,
-    samples: int | None = None,
-    max_time_s: float | None = None,
-    stream: object = None,
-) -> Bandwidth:
-    """Measures a copy of `size` bytes within one GPU's memory, or the host's.
-
-    `engine` is "ce" (cudaMemcpyAsync), "sm", "tma", or "auto" for the fastest. `gbps` counts the
-    bytes read and the bytes written; `payload_gbps` counts each once. `initiator`, `route` and
-    `pinned` describe a copy between two places, and make no difference within one.
-    """
-    asked = None if size is None else parse_size(size)
-    engine = arguments.choice("engine", engine, ("auto", "ce", "sm", "tma"))
-    if initiator is not None:
-        arguments.choice("initiator", initiator, ("src", "dst"))
-    if arguments.choice("route", route, ("auto", "direct", "staged")) == "staged":
-        raise UnsupportedError("gpumicro measures copies within one place, so none is staged")
-    arguments.flag("pinned", pinned)
-    cold = arguments.flag("cold", cold)
-    budget, parsed = Budget.parse(samples, max_time_s), streams.parse(stream)
-    with turns.take(places.local(src, dst, ("src", "dst")), parsed) as owner:
-        size = owner.fit(asked, copies=2)
-        candidates = _engines(owner, engine, size)
-        source, destination = owner.allocate(size), owner.allocate(size)
-        fits = 2 * size <= owner.cache_bytes
-        steady = cold or not fits
-
-        def trial(variant: Variant, gated: bool) -> Timing:
-            seed = verify.fresh_seed(source.size)
-            owner.native.fill(source, seed)
-            owner.native.clear(destination)
-            timing = owner.copy(destination, source, steady, variant, gated)
-            verify.require_pattern(owner, destination, seed, f"A copy by {variant}")
-            return timing
-
-        winner, latency = owner.measure(trial, candidates, budget, state=_store_state(steady))
-        return Bandwidth(
-            operation="copy",
-            engine=winner.engine,
-            size=size,
-            nbytes=2 * size,
-            payload_bytes=size,
-            convention="bytes read + bytes written",
-            peak_gbps=None if fits else owner.peak_gbps,
-            verification=Verification(ok=True, method="pattern", checked_bytes=size),
-            latency=latency,
-        )
-
-
-def _engines(owner: Owner, engine: str, size: int) -> list[Variant]:
-    every = owner.variants("copy", size)
-    if chosen := [variant for variant in every if engine in ("auto", variant.engine)]:
-        return chosen
-    needs = "a GPU, and a build, of compute capability 9.0 or later" if engine == "tma" else "a GPU"
-    raise UnsupportedError(f"{owner.name} has no {engine!r} engine: that needs {needs}")
-
-
-def _store_state(steady: bool) -> str:
+def store_state(steady: bool) -> str:
     return "cold cache, steady state" if steady else "warm cache"
+
+
+def _where(at: Site, preposition: str) -> str:
+    across = f" {preposition} {at.home.name}" if at.remote else ""
+    return f"on {at.worker.name}{across}"

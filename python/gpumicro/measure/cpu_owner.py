@@ -18,14 +18,22 @@ class CpuOwner(Owner):
 
     native: _core.Cpu
 
-    def __init__(self, memory: HostMemory) -> None:
+    def __init__(self, memory: HostMemory, *, for_gpu: bool = False) -> None:
         super().__init__(label(memory))
         self._node = memory.node
         self._cpus = host.usable_cpus(memory.node)
-        self.native = _core.Cpu(self._cpus, host.near_the_first(self._cpus), memory.node)
+        self._bind(memory.node, for_gpu)
+
+    def _bind(self, node: int | None, for_gpu: bool) -> None:
+        """With no node, each page goes to the node of the thread that first touches it."""
+        self.native = _core.Cpu(self._cpus, host.near_the_first(self._cpus), node, for_gpu)
+
+    @property
+    def cache_bytes(self) -> int:
+        return self._last_level_bytes
 
     @functools.cached_property
-    def cache_bytes(self) -> int:
+    def _last_level_bytes(self) -> int:
         return host.cache_bytes(self._cpus) or 64 * MIB  # where sysfs does not say, a large guess
 
     @property
@@ -43,6 +51,9 @@ class CpuOwner(Owner):
 
     def settle(self) -> None:
         """Linux clears a page when it is first touched, which the warm-up does."""
+
+    def chill(self) -> None:
+        """Memory for a GPU is filled past the caches, and CPU work evicts its own buffers."""
 
     def throttle_reasons(self) -> set[str]:
         return set()

@@ -3,11 +3,13 @@
 import math
 
 from gpumicro import _core
-from gpumicro.measure import arguments, arrays, exact, places, streams, turns
+from gpumicro.measure import arguments, arrays, exact, places, turns
 from gpumicro.measure.arrays import Array
 from gpumicro.measure.gpu_owner import GpuOwner, time_work
+from gpumicro.measure.options import Options
 from gpumicro.measure.owner import PAST_CACHE, Owner
-from gpumicro.measure.sampling import Budget, Timing
+from gpumicro.measure.sampling import Timing
+from gpumicro.measure.site import site
 from gpumicro.measure.variants import Variant
 from gpumicro.measure.walks import Access
 from gpumicro.results.bandwidth import Dot
@@ -42,15 +44,16 @@ def dot(
         raise TypeError(f"dot needs both arrays or neither, got only {'a' if b is None else 'b'}")
     length = None if n is None else arguments.integer("n", n, 0, _LONGEST)
     kind = None if dtype is None else _dtype_name(dtype)
-    cold = arguments.flag("cold", cold)
-    budget, parsed = Budget.parse(samples, max_time_s), streams.parse(stream)
+    options = Options.parse(None, cold, samples, max_time_s, stream)
     given = [] if a is None else [arrays.borrow(a, "a"), arrays.borrow(b, "b")]
     if given:
         length, kind = _agree(given[0], given[1], length, kind)
     kind = kind or "bfloat16"
     pair_bytes = 2 * _ITEMSIZES[kind]
 
-    with turns.take_gpu(_choose_gpu(given, device), parsed) as owner:
+    gpu = _choose_gpu(given, device)
+    with site(gpu, gpu, options) as at:
+        owner, cold = at.bench.gpu(gpu), options.cold
         seed = None if given else _DATA_SEED
         if given and length is not None:
             owner.require(sum(x.span.size for x in given if not isinstance(x.place, Device)))
@@ -87,8 +90,7 @@ def dot(
             values.append(value)
             return timing
 
-        state = f"{'cold' if cold else 'warm'} cache"
-        winner, latency = owner.measure(trial, owner.variants("dot", size), budget, state=state)
+        winner, latency = at.measure(trial, at.variants("dot", size), state=options.cache_state)
         nbytes, cached = _traffic(size // 2, abs(first - second), owner.cache_bytes, cold)
         return Dot(
             operation="dot",

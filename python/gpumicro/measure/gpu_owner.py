@@ -2,6 +2,7 @@ import time
 from collections import defaultdict
 
 from gpumicro import _core
+from gpumicro.limits.links import Ports
 from gpumicro.measure import settling, variants
 from gpumicro.measure.owner import Owner
 from gpumicro.measure.places import label
@@ -48,12 +49,21 @@ class GpuOwner(Owner):
         probe = self.native.probe()
         longest = settling.longest_clearing_s(self.free_bytes(), self.peak_gbps)
         level = _quiet_levels[self.device.uuid]
-        slower = level.wait(lambda: probe.sample(False).seconds, self._began + longest)
+        slower = level.wait(lambda: time_work(probe, False).seconds, self._began + longest)
         if slower > settling.WORTH_A_WARNING:
             self.warnings.append(
                 f"a short read takes {slower:.2f} times as long as it did earlier in this process;"
                 " is other work running?"
             )
+
+    def chill(self) -> None:
+        self.native.flush()
+
+    def ports(self) -> Ports:
+        address = self.device.pci_bus_id
+        # Such a GPU still reports a PCIe link, which its transfers do not use.
+        coherent = _core.has_coherent_host_link(self.device.index)
+        return Ports(address, None if coherent else nvml.pcie_link(address), *nvml.nvlinks(address))
 
     def throttle_reasons(self) -> set[str]:
         return nvml.throttle_reasons(self.device.pci_bus_id)
@@ -82,5 +92,5 @@ class GpuOwner(Owner):
 
 
 def time_work(work: _core.Work, gated: bool) -> Timing:
-    sample = work.sample(gated)
+    sample = _core.sample([work], gated)
     return Timing(sample.seconds, sample.gate_timed_out, sample.words)

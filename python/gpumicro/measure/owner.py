@@ -1,19 +1,16 @@
 """An owner is a GPU or the CPUs: what allocates, fills, checks and times one place's memory."""
 
 import abc
-from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import ClassVar
 
 from gpumicro import _core
-from gpumicro.measure.sampling import Budget, Sampler, Steadiness, Timing
+from gpumicro.measure.sampling import Steadiness, Timing
 from gpumicro.measure.variants import Variant
 from gpumicro.results.errors import OutOfMemoryError
-from gpumicro.results.latency import Latency
-from gpumicro.results.units import MIB, format_size, format_time
+from gpumicro.results.units import MIB, format_size
 
 PAST_CACHE = 4  # a buffer this many times the size of the cache gets no real help from it
-_SHORT_SAMPLE_S = 50e-6  # below this, the 3 to 4 µs that a launch costs shows in the rate
 
 
 class Owner(abc.ABC):
@@ -29,7 +26,11 @@ class Owner(abc.ABC):
     def __init__(self, name: str) -> None:
         self.name = name
         self.warnings: list[str] = []
-        self._buffers: list[_core.DeviceBuffer | _core.HostBuffer] = []
+        self._buffers: list[_core.DeviceBuffer | _core.HostBuffer | _core.PinnedBuffer] = []
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(buffer.span.size for buffer in self._buffers)
 
     def allocate(self, size: int) -> _core.Span:
         self._buffers.append(self.native.allocate(size))
@@ -60,36 +61,6 @@ class Owner(abc.ABC):
         self.require(int(size * Fraction(copies)))
         return size
 
-    def measure(
-        self,
-        trial: Callable[[Variant, bool], Timing],
-        candidates: Sequence[Variant],
-        budget: Budget,
-        *,
-        state: str,
-        passes: int = 1,
-    ) -> tuple[Variant, Latency]:
-        """Samples the fastest candidate. `state` describes the caches; times are for one pass."""
-        import numpy as np
-
-        self.settle()
-        sampler = Sampler(trial, budget, self.steadiness, self.throttle_reasons)
-        winner, samples = sampler.run(candidates)
-        best_of = f", fastest of {sampler.tried}" if sampler.tried > 1 else ""
-        repeats = f"; mean of {passes} passes" if passes > 1 else ""
-        warnings = (*self.warnings, *sampler.warnings)
-        if min(samples) < _SHORT_SAMPLE_S:
-            warnings += (
-                f"a sample takes only {format_time(min(samples))}, so the fixed cost of starting"
-                " the work holds the rate below the memory's ceiling",
-            )
-        return winner, Latency(
-            device=self.name,
-            samples_s=np.array(samples) / passes,
-            method=f"{winner}{best_of}; {state}; {self.timer(sampler.gated)}{repeats}",
-            warnings=warnings,
-        )
-
     @property
     @abc.abstractmethod
     def cache_bytes(self) -> int: ...
@@ -104,6 +75,10 @@ class Owner(abc.ABC):
     @abc.abstractmethod
     def settle(self) -> None:
         """Waits out background work that would slow the samples."""
+
+    @abc.abstractmethod
+    def chill(self) -> None:
+        """Empties the cache of what was just filled or cleared, before another place touches it."""
 
     @abc.abstractmethod
     def throttle_reasons(self) -> set[str]: ...

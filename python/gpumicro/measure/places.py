@@ -1,18 +1,14 @@
-"""From the many ways to name a GPU or host memory to one."""
+"""From a name to the GPU or host memory that this machine has."""
 
-import numbers
-import re
-import sys
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from gpumicro.results import names
 from gpumicro.results.device import Device
-from gpumicro.results.errors import UnsupportedError
-from gpumicro.results.units import show
 from gpumicro.system import cuda, cuda_errors, host
 
-_NUMBERED = re.compile(r"(cuda|cpu)(?::(\d{1,9}))?|(\d{1,9})", re.ASCII)
-_UUID = re.compile(r"(?:gpu-|mig-)?([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
-_PCI = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
+_MOST_LISTED = 72
 
 
 @dataclass(frozen=True)
@@ -31,34 +27,36 @@ def label(place: Place) -> str:
 
 def resolve(value: object, name: str = "device") -> Place:
     """Starts CUDA only for a well-formed name of a GPU."""
-    return _find(_parse(value, name), name)
+    return find(parse(value, name), name)
 
 
-def _parse(value: object, name: str) -> HostMemory | str:
-    """Host memory, or a GPU's label, UUID or PCI address as its Device spells it."""
-    text = _as_text(value, name).strip().lower()
-    if match := _NUMBERED.fullmatch(text):
-        number = match[2] or match[3]
-        if match[1] == "cpu":
-            return _host(int(number) if number else None, name)
-        return f"cuda:{int(number) if number else _current_index()}"
-    if match := _UUID.fullmatch(text):
-        return f"GPU-{match[1]}"
-    if match := _PCI.fullmatch(text):
-        return f"{int(match[1] or '0', 16):04x}:{match[2]}"
-    raise ValueError(_refusal(value, name))
+def parse(value: object, name: str) -> HostMemory | str:
+    """Host memory, or a GPU's name for `find`. Never starts CUDA."""
+    spelled = names.spell(value, name)
+    kind, _, node = spelled.partition(":")
+    return _host(int(node) if node else None, name) if kind == "cpu" else spelled
 
 
-def local(device: object, memory: object, names: tuple[str, str] = ("device", "memory")) -> Place:
-    """The one place that both name. `memory` may be None."""
-    second = None if memory is None else _parse(memory, names[1])
-    place = resolve(device, names[0])
-    if second is not None and (other := _find(second, names[1])) != place:
-        raise UnsupportedError(
-            f"gpumicro measures within one place, so {names[1]} must be {label(place)!r} or None,"
-            f" got {label(other)!r}"
-        )
-    return place
+def parse_list(devices: object) -> list[HostMemory | str] | None:
+    """A caller's `devices=`: None, one place, or several. Never starts CUDA."""
+    if devices is None:
+        return None
+    if isinstance(devices, str | bytes) or not isinstance(devices, Iterable):
+        devices = [devices]
+    listed = list(itertools.islice(devices, _MOST_LISTED + 1))
+    if not 1 <= len(listed) <= _MOST_LISTED:
+        got = "more" if listed else "none"
+        raise ValueError(f"devices must be None or list 1 to {_MOST_LISTED} places, got {got}")
+    return [parse(item, "each of devices") for item in listed]
+
+
+def pair(
+    first: object, second: object, called: tuple[str, str] = ("device", "memory")
+) -> tuple[Place, Place]:
+    """Two places. If the second is None, it is the first."""
+    other = None if second is None else parse(second, called[1])
+    place = resolve(first, called[0])
+    return place, place if other is None else find(other, called[1])
 
 
 def gpu_only(value: object, what: str) -> Device:
@@ -74,32 +72,6 @@ def gpu_at(index: int) -> Device:
     return devices[index] if 0 <= index < len(devices) else gpu_only(index, "an array")
 
 
-def _as_text(value: object, name: str) -> str:
-    if isinstance(value, Device):
-        return value.uuid
-    if isinstance(value, str | numbers.Integral) and not isinstance(value, bool):
-        return str(value)
-    kind = (type(value).__module__.partition(".")[0], type(value).__name__)
-    if kind == ("torch", "device"):
-        return str(value)
-    if kind == ("cupy", "Device"):
-        return str(getattr(value, "id", None))
-    raise TypeError(_refusal(value, name))
-
-
-def _refusal(value: object, name: str) -> str:
-    return (
-        f"{name} must be a GPU (0, 'cuda:0', a UUID, a PCI address or a device object) or host"
-        f" memory ('cpu', 'cpu:1'), got {show(value)}"
-    )
-
-
-def _current_index() -> int:
-    """What a bare "cuda" means to the caller's torch, if that has started CUDA; else 0."""
-    torch_cuda = sys.modules.get("torch.cuda")
-    return int(torch_cuda.current_device()) if torch_cuda and torch_cuda.is_initialized() else 0
-
-
 def _host(node: int | None, name: str) -> HostMemory:
     if node is not None and node not in (nodes := host.numa_nodes()):
         known = ", ".join(["cpu", *(f"cpu:{n}" for n in nodes)])
@@ -107,14 +79,14 @@ def _host(node: int | None, name: str) -> HostMemory:
     return HostMemory(node)
 
 
-def _find(wanted: HostMemory | str, name: str) -> Place:
+def find(wanted: HostMemory | str, name: str) -> Place:
     if isinstance(wanted, HostMemory):
         return wanted
     devices = cuda.devices()
     if not devices:
         raise cuda_errors.no_gpu_error()
     for device in devices:
-        if wanted in (label(device), device.uuid, device.pci_bus_id):
+        if wanted in names.spellings(device):
             return device
     known = ", ".join(map(label, devices))
     raise ValueError(f"{name} must be a GPU that CUDA lists here ({known}), got {wanted!r}")

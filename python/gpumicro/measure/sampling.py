@@ -21,6 +21,7 @@ class Timing(NamedTuple):
     seconds: float
     gate_timed_out: bool = False
     words: Sequence[int] = ()  # what the timed work computed
+    parts: Sequence[float] = ()  # the seconds of each flow
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Sampler(Generic[V]):
     gated: bool = True
     tried: int = 1  # variants
     warnings: list[str] = field(default_factory=list)
+    kept: list[Timing] = field(default_factory=list)
 
     def run(self, variants: Sequence[V]) -> tuple[V, list[float]]:
         """The fastest variant and fresh samples of it: the times that won would flatter it."""
@@ -74,18 +76,18 @@ class Sampler(Generic[V]):
         self._judge(samples)
         return winner, samples
 
-    def _time(self, variant: V) -> float:
+    def _time(self, variant: V) -> Timing:
         for _ in range(_GATE_TRIES * self.gated):
             timing = self.trial(variant, True)
             if not timing.gate_timed_out:
-                return timing.seconds
+                return timing
         if self.gated:
             self.gated = False
             self.warnings.append(
                 "the gate timed out, so the times include launch cost: launches are blocking, as"
                 " under a profiler or CUDA_LAUNCH_BLOCKING=1"
             )
-        return self.trial(variant, False).seconds
+        return self.trial(variant, False)
 
     def _search(self, variants: Sequence[V], deadline: float) -> V:
         times: dict[V, list[float]] = {}
@@ -93,7 +95,7 @@ class Sampler(Generic[V]):
             self.trial(variant, False)  # the warm-up, which loads the kernel
             if len(variants) == 1:
                 return variant
-            times[variant] = [self._time(variant)]
+            times[variant] = [self._time(variant).seconds]
             if self.clock() > deadline:
                 break
         self.tried = len(times)
@@ -108,7 +110,7 @@ class Sampler(Generic[V]):
             if len(finalists) == 1 or self.clock() > deadline:
                 break
             for variant in finalists:
-                times[variant].append(self._time(variant))
+                times[variant].append(self._time(variant).seconds)
         return min(finalists, key=lambda variant: quartiles(times[variant])[1])
 
     def _collect(self, variant: V, deadline: float) -> list[float]:
@@ -117,7 +119,8 @@ class Sampler(Generic[V]):
         next_watch, next_check = 0.0, self.steadiness.least_samples
         patience = math.inf if self.budget.max_time_s else self.clock() + self.steadiness.time_s
         while True:
-            samples.append(self._time(variant))
+            self.kept.append(self._time(variant))
+            samples.append(self.kept[-1].seconds)
             done = self.clock() >= deadline or len(samples) == self.budget.samples
             if self.budget.samples is None and len(samples) >= next_check:
                 done = done or self.clock() >= patience or self._is_stable(samples)

@@ -26,6 +26,12 @@ def _renew_turn() -> None:
 os.register_at_fork(after_in_child=_renew_turn)
 
 
+@contextlib.contextmanager
+def turn() -> Iterator[None]:
+    with _turn, cuda.public_errors():
+        yield
+
+
 def take(place: Place, stream: Stream | None = None) -> contextlib.AbstractContextManager[Owner]:
     """The place's owner, for one turn."""
     if isinstance(place, Device):
@@ -43,7 +49,7 @@ def take_gpu(gpu: Device, stream: Stream | None = None, *, wait: bool = True) ->
             f"stream must belong to cuda:{gpu.index}, got a stream of cuda:{stream.device}"
         )
     handle = stream.handle if stream else None
-    with _turn, cuda.public_errors(), contextlib.closing(GpuOwner(gpu, handle)) as owner:
+    with turn(), contextlib.closing(GpuOwner(gpu, handle)) as owner:
         if wait:
             owner.native.wait_until_idle()
         yield owner
@@ -51,7 +57,7 @@ def take_gpu(gpu: Device, stream: Stream | None = None, *, wait: bool = True) ->
 
 @contextlib.contextmanager
 def _take_cpu(memory: HostMemory) -> Iterator[CpuOwner]:
-    with _turn, cuda.public_errors(), contextlib.closing(CpuOwner(memory)) as owner:
+    with turn(), contextlib.closing(CpuOwner(memory)) as owner:
         yield owner
 
 

@@ -6,6 +6,7 @@ H100 or an H200, or is the plain form that any GPU runs well. The likeliest come
 from dataclasses import dataclass
 
 from gpumicro import _core
+from gpumicro.results.errors import UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Variant:
     evict_last: bool = False
     tile_bytes: int = 0
     blocks_per_sm: int = 0
+    blocks: int = 0
 
     def shape(self) -> _core.Shape:
         return _core.Shape(
@@ -28,6 +30,7 @@ class Variant:
             self.evict_last,
             self.tile_bytes,
             self.blocks_per_sm,
+            self.blocks,
         )
 
     def __str__(self) -> str:
@@ -35,11 +38,14 @@ class Variant:
             return f"{self.threads} CPU thread{'s' * (self.threads > 1)}"
         if self.engine == "ce":
             return "cudaMemcpyAsync"
-        if self.engine == "tma":
+        if self.engine == "tma" and self.blocks:
+            details = [f"{self.blocks} tiles of {self.tile_bytes // 1024} KiB"]
+        elif self.engine == "tma":
             details = [f"{self.blocks_per_sm} tiles of {self.tile_bytes // 1024} KiB an SM"]
         else:
             details = [f"{self.threads} threads x {self.unroll}"]
             details += [f"{self.blocks_per_sm} blocks an SM"] * (self.blocks_per_sm > 0)
+            details += [f"{self.blocks} blocks"] * (self.blocks > 0)
         details += [f"{self.fronts} fronts"] * (self.fronts > 1) + ["evict-last"] * self.evict_last
         return f"{self.engine.upper()} kernel ({', '.join(details)})"
 
@@ -101,3 +107,27 @@ def for_gpu(job: str, architecture: int) -> list[Variant]:
         for variant in BY_JOB[job]
         if architecture >= (90 if variant.engine == "tma" else 80 if variant.evict_last else 0)
     ]
+
+
+def by_engine(every: list[Variant], engine: str) -> list[Variant]:
+    if chosen := [variant for variant in every if engine in ("auto", variant.engine)]:
+        return chosen
+    if every[0].engine == "cpu":
+        raise UnsupportedError(f"the host has no {engine!r} engine: that needs a GPU")
+    raise UnsupportedError("TMA needs a GPU, and a build, of compute capability 9.0 or later")
+
+
+def across_link(architecture: int, sm_count: int, sharers: int) -> list[Variant]:
+    """The ways to copy across a link, for each of `sharers` copies that one GPU runs at once.
+
+    Two full grids would take turns, so these are small enough to be resident together. On an H100's
+    PCIe, 128 KiB in flight fills the link one way, and 8 MiB shares it evenly both ways.
+    """
+    many, few = (max(per_sm * sm_count // sharers, 1) for per_sm in (4, 1))
+    found = [Variant("ce"), Variant(unroll=4, blocks=many), Variant(unroll=4, blocks=few)]
+    if architecture >= 90:
+        found += [
+            Variant("tma", tile_bytes=8192, blocks=many),
+            Variant("tma", tile_bytes=16384, blocks=few),
+        ]
+    return found

@@ -7,7 +7,7 @@ from typing import NoReturn
 from gpumicro import _core
 from gpumicro.measure.owner import Owner
 from gpumicro.results.errors import CorruptionError
-from gpumicro.results.verification import BadRange, BadWord, Verification
+from gpumicro.results.verification import BadRange, BadWord, Method, Verification
 
 # In the order of `Kind` in csrc/pattern/damage.hpp.
 _KINDS = ("good", "untouched", "zeros", "ones", "misplaced", "foreign", "bit-flips", "other")
@@ -33,16 +33,23 @@ def check(owner: Owner, span: _core.Span, seed: int, origin: int = 0) -> Verific
 
 def require_pattern(owner: Owner, span: _core.Span, seed: int, what: str) -> None:
     if not (verification := check(owner, span, seed)):
-        raise CorruptionError(
-            f"{what} on {owner.name} left wrong data. {verification}", verification
-        )
+        raise CorruptionError(f"{what} left wrong data. {verification}", verification)
 
 
-def fail_checksum(owner: Owner, span: _core.Span, seed: int, what: str) -> NoReturn:
-    """Raises for a read whose checksum was wrong, with whatever a second look can find."""
-    found = dataclasses.replace(check(owner, span, seed), ok=False, method="checksum")
-    again = "" if found.bad_bytes else ", though the buffer was right when read again"
-    raise CorruptionError(f"{what} on {owner.name} gave a wrong checksum{again}. {found}", found)
+def fail_read(
+    reader: Owner, home: Owner, span: _core.Span, seed: int, what: str, method: Method
+) -> NoReturn:
+    """Raises for a read that came out wrong, with whatever a second look can find.
+
+    The buffer's owner looks first. If it finds the buffer sound, the reader looks across the link.
+    """
+    found, remark = check(home, span, seed), ""
+    if found and reader is not home:
+        found, remark = check(reader, span, seed), f", though {home.name} finds its buffer right"
+    if found:
+        remark = ", though the buffer was right when read again"
+    found = dataclasses.replace(found, ok=False, method=method)
+    raise CorruptionError(f"{what}{remark}. {found}", found)
 
 
 def _describe(owner: Owner, region: _core.Region) -> Verification:

@@ -61,8 +61,8 @@ class Access:
                 f"size must be at most {format_size(most)} to read {self}, got {show(size)}"
             )
 
-    def default_size(self, owner: Owner) -> int:
-        return min(owner.default_size, _MOST_SHUFFLED * self.stride)
+    def within_limit(self, size: int) -> int:
+        return min(size, _MOST_SHUFFLED * self.stride)
 
     def nbytes(self, size: int) -> int:
         whole, rest = divmod(size, self.stride)

@@ -1,52 +1,67 @@
-"""Tables that fit 80 columns. All text goes in as `Text`, so none of it is read as markup."""
+"""The survey, and single measurements."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from gpumicro.render import parts
+from gpumicro.render.parts import indented, text, two_columns
 from gpumicro.results.bandwidth import Bandwidth, Dot
 from gpumicro.results.device import Device
-from gpumicro.results.latency import Latency
-from gpumicro.results.survey import Ceiling, Survey
+from gpumicro.results.latency import Latency, where
+from gpumicro.results.report import Report, Row
 from gpumicro.results.units import counted, format_rate, format_size, format_time
 from gpumicro.results.verification import Verification
 
 
-def text(words: str, style: str = "") -> Text:
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in words), style=style)
-
-
-def survey(found: Survey, *, every_gpu: bool) -> RenderableType:
-    parts: list[RenderableType] = []
+def survey(found: Report, *, every_gpu: bool, width: int) -> RenderableType:
+    shown: list[RenderableType] = []
     if found.gpu_problem:
-        parts += [text(found.gpu_problem, "bold red"), Text()]
-    elif every_gpu and not found.devices:
-        parts += [text("There is no NVIDIA GPU on this machine."), Text()]
+        shown += [text(found.gpu_problem, "bold red"), Text()]
+    elif every_gpu and all(row.device == "cpu" for row in found.results):
+        shown += [text("There is no NVIDIA GPU on this machine."), Text()]
     titles = {f"cuda:{device.index}": _title(device) for device in found.devices}
-    for place in dict.fromkeys(row.device for row in found.results):
-        rows = [row for row in found.results if row.device == place]
+    own = [row for row in found.results if row.peer not in titles]
+    for place in dict.fromkeys(row.device for row in own):
+        rows = [row for row in own if row.device == place]
         title = text(f"{place}  {titles.get(place, found.host)}", "bold")
-        parts += [title, _ceilings(rows), *_notes(rows), Text()]
+        shown += [title, _ceilings(rows), *_notes(rows), Text()]
+    if pairs := [row for row in found.results if row.peer in titles]:
+        shown += [*_peers(pairs, list(titles), width), Text()]
     if any(row.result for row in found.results):
-        parts += [
-            text("Every figure is from verified data. A copy counts bytes read + written.", "dim"),
-            text("The limit is the memory's pin rate; - where the machine gives none.", "dim"),
+        shown += [
+            text(
+                "Every figure is from verified data. A local copy counts bytes read + written.",
+                "dim",
+            ),
+            text(
+                "The limit is the memory's pin rate or the link's; - where that is unknown.", "dim"
+            ),
         ]
-    return Group(*parts)
+    return Group(*shown)
+
+
+def _peers(pairs: Sequence[Row], gpus: Sequence[str], width: int) -> Iterator[RenderableType]:
+    cells = parts.figures([(row.status, row.result) for row in pairs])
+    by_pair = {(row.device, row.peer): cell for row, cell in zip(pairs, cells, strict=True)}
+    rows = [(src, [by_pair.get((src, dst), Text()) for dst in gpus]) for src in gpus]
+    yield text("GPU -> GPU, pushed by the copy engine, GB/s", "bold")
+    yield from parts.grid("row -> column", [gpu.removeprefix("cuda:") for gpu in gpus], rows, width)
+    yield from map(indented, parts.legend(cells))
+    yield from _notes(pairs, whole_names=True)
 
 
 def measurement(result: Bandwidth | Latency) -> RenderableType:
     if isinstance(result, Bandwidth):
-        title = f"{result.operation} on {result.device}: {format_rate(result.gbps)}"
+        title = f"{result.operation} {_place(result.latency)}: {format_rate(result.gbps)}"
         if result.peak_gbps:
             title += f", {result.fraction_of_peak:.1%} of {format_rate(result.peak_gbps)}"
         timing = result.latency
         rows = {"counts": f"{format_size(result.nbytes)} ({result.convention})"}
     else:
-        title = f"latency on {result.device}: {_latency(result)}"
+        title = f"latency {_place(result)}: {_latency(result)}"
         timing, rows = result, {}
     if isinstance(result, Dot):
         rows["value"] = f"{result.value!r} ({counted(result.n, f'{result.dtype} element')})"
@@ -55,18 +70,24 @@ def measurement(result: Bandwidth | Latency) -> RenderableType:
     rows["time"] = (
         f"{format_time(timing.median_s)}, median of {len(timing.samples_s)} (p5 to p99: {spread})"
     )
+    if timing.route != "local":
+        rows["route"] = f"{timing.route}, over {timing.link or 'a link of unknown speed'}"
     rows |= {"method": result.method, "data": str(result.verification)}
-    grid = _grid()
+    grid = two_columns()
     for name, value in rows.items():
         grid.add_row(text(name, "dim"), text(value))
     for warning in result.warnings:
         grid.add_row(text("warning", "yellow"), text(warning))
-    return Group(text(title, "bold"), _indented(grid))
+    return Group(text(title, "bold"), indented(grid))
 
 
 def damage(verification: Verification) -> RenderableType:
     lines = [f"bytes {run.start} to {run.stop}: {run.kind}" for run in verification.ranges]
-    return _indented(Group(*map(text, [*lines, *map(str, verification.examples)])))
+    return indented(Group(*map(text, [*lines, *map(str, verification.examples)])))
+
+
+def _place(timing: Latency) -> str:
+    return f"on {timing.device}" if timing.route == "local" else where(timing)
 
 
 def _title(device: Device) -> str:
@@ -76,21 +97,22 @@ def _title(device: Device) -> str:
     )
 
 
-def _ceilings(rows: list[Ceiling]) -> RenderableType:
-    headings = {"measured": 22, "limit": 10, "share": 6, "size": 9}
+def _ceilings(rows: list[Row]) -> RenderableType:
+    headings = {"measured": 22, "limit": 9, "share": 5, "size": 7}
     table = Table(
         Column("", min_width=12),
         *(Column(name, justify="right", min_width=width) for name, width in headings.items()),
+        Column(""),
         box=None,
         header_style="dim",
         pad_edge=False,
     )
     for row in rows:
         table.add_row(text(row.name), *_cells(row))
-    return _indented(table)
+    return indented(table)
 
 
-def _cells(row: Ceiling) -> list[Text]:
+def _cells(row: Row) -> list[Text]:
     result = row.result
     if result is None:
         return [text(row.status.replace("-", " "), "bold red")]
@@ -100,30 +122,19 @@ def _cells(row: Ceiling) -> list[Text]:
         measured, limit, share = format_rate(result.gbps), "-", "-"
         if result.peak_gbps:
             limit, share = format_rate(result.peak_gbps), f"{result.fraction_of_peak:.1%}"
-    return [text(measured, "bold"), text(limit), text(share), text(format_size(result.size or 0))]
+    link = result.link if isinstance(result, Bandwidth) else None
+    size = format_size(result.size or 0)
+    return [text(measured, "bold"), text(limit), text(share), text(size), text(str(link or ""))]
 
 
-def _notes(rows: list[Ceiling]) -> Iterator[RenderableType]:
-    """Each warning or reason once, with the rows that it is about."""
-    notes: dict[tuple[str, str], list[str]] = {}
-    for row in rows:
-        for note in row.result.warnings if row.result else [row.reason or ""]:
-            notes.setdefault(("warning" if row.result else "error", note), []).append(row.name)
-    grid = _grid()
-    for (kind, note), names in notes.items():
-        about = "" if len(names) == len(rows) else f"{', '.join(names)}: "
-        grid.add_row(text(kind, "yellow" if kind == "warning" else "red"), text(about + note))
-    if notes:
-        yield _indented(grid)
+def _notes(rows: Sequence[Row], *, whole_names: bool = False) -> Iterator[RenderableType]:
+    found = (
+        (row.status, note, f"{row.device} {row.name}" if whole_names else row.name)
+        for row in rows
+        for note in (row.result.warnings if row.result else [row.reason or ""])
+    )
+    return parts.notes(found, everything=len(rows))
 
 
 def _latency(result: Latency) -> str:
     return f"{format_time(result.median_s)}, {result.cycles:.0f} cycles"
-
-
-def _grid() -> Table:
-    return Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-
-
-def _indented(part: RenderableType) -> RenderableType:
-    return Padding(part, (0, 0, 0, 2), expand=False)

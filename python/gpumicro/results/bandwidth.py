@@ -2,10 +2,20 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from gpumicro.results.errors import CorruptionError
-from gpumicro.results.latency import Latency
+from gpumicro.results.latency import Latency, Route, where
+from gpumicro.results.link import Link
 from gpumicro.results.record import Record
 from gpumicro.results.units import counted, format_rate, format_size
 from gpumicro.results.verification import Verification
+
+_ABOVE_PINS = (
+    "the rate is above the pin rate: a cache served part of it, or the driver misreports the"
+    " memory clock"
+)
+_ABOVE_LINK = (
+    "the rate is above the link's limit: the data did not all cross this link, or the driver"
+    " misreports the link"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -20,7 +30,12 @@ class Bandwidth(Record):
         "gbps",
         "payload_gbps",
         "fraction_of_peak",
+        "above_limit",
         "device",
+        "route",
+        "src",
+        "dst",
+        "link",
         "method",
         "warnings",
     )
@@ -53,8 +68,28 @@ class Bandwidth(Record):
         return self.gbps / self.peak_gbps if self.peak_gbps else None
 
     @property
+    def above_limit(self) -> bool:
+        return self.peak_gbps is not None and self.gbps > self.peak_gbps
+
+    @property
     def device(self) -> str:
         return self.latency.device
+
+    @property
+    def route(self) -> Route:
+        return self.latency.route
+
+    @property
+    def src(self) -> str | None:
+        return self.latency.src
+
+    @property
+    def dst(self) -> str | None:
+        return self.latency.dst
+
+    @property
+    def link(self) -> Link | None:
+        return self.latency.link
 
     @property
     def method(self) -> str:
@@ -62,12 +97,8 @@ class Bandwidth(Record):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        if self.peak_gbps and self.gbps > self.peak_gbps:
-            above = (
-                "the rate is above the pin rate: a cache served part of it, or the driver"
-                " misreports the memory clock"
-            )
-            return (*self.latency.warnings, above)
+        if self.above_limit:
+            return (*self.latency.warnings, _ABOVE_PINS if self.route == "local" else _ABOVE_LINK)
         return self.latency.warnings
 
     def _giga_per_second(self, count: int) -> float:
@@ -83,7 +114,7 @@ class Bandwidth(Record):
         return ", ".join(parts)
 
     def __repr__(self) -> str:
-        return f"<Bandwidth {self.operation} {self.device}: {self._summary()}>"
+        return f"<Bandwidth {self.operation} {where(self.latency)}: {self._summary()}>"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

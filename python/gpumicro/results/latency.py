@@ -1,8 +1,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
+from gpumicro.results.link import Link
 from gpumicro.results.record import Record
 from gpumicro.results.units import counted, format_size, format_time, show
 from gpumicro.results.verification import Verification
@@ -11,14 +12,23 @@ if TYPE_CHECKING:  # numpy alone can take longer to import than gpumicro may
     import numpy as np
     from numpy.typing import NDArray
 
+Route = Literal["local", "direct", "staged", "loopback"]
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Latency(Record):
-    """Timed samples. From `gpumicro.latency`, each is the mean time of one dependent load."""
+    """Timed samples. From `gpumicro.latency`, each is the mean time of one dependent load.
+
+    `device` did the work. Unless `route` is "local", the data went from `src` to `dst`.
+    """
 
     _derived = ("median_s", "mean_s", "std_s", "min_s", "p5_s", "p99_s", "per_item_s")
 
     device: str
+    route: Route = "local"
+    src: str | None = None
+    dst: str | None = None
+    link: Link | None = None
     method: str
     warnings: tuple[str, ...] = ()
     size: int | None = None
@@ -76,7 +86,7 @@ class Latency(Record):
         return self.median_s / self.items
 
     def __repr__(self) -> str:
-        parts = [f"{self.device}: {format_time(self.median_s)}"]
+        parts = [f"{where(self)}: {format_time(self.median_s)}"]
         if self.cycles is not None:
             parts.append(f"{self.cycles:.0f} cycles")
         if self.size is not None:
@@ -85,3 +95,9 @@ class Latency(Record):
         if self.warnings:
             parts.append(counted(len(self.warnings), "warning"))
         return f"<Latency {', '.join(parts)}>"
+
+
+def where(timing: Latency) -> str:
+    if timing.route == "local":
+        return timing.device
+    return f"{timing.src} -> {timing.dst}" + f" ({timing.route})" * (timing.route != "direct")

@@ -6,6 +6,8 @@ from typing import Any, Literal
 from gpumicro.results.record import Record
 from gpumicro.results.units import counted, format_size
 
+Method = Literal["pattern", "checksum", "recomputed"]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BadRange(Record):
@@ -51,7 +53,7 @@ class Verification(Record):
     """
 
     ok: bool
-    method: Literal["pattern", "checksum", "recomputed"]
+    method: Method
     checked_bytes: int
     bad_bytes: int = 0
     first_bad_offset: int | None = None

@@ -48,7 +48,7 @@ def _list_devices() -> tuple[Device, ...]:
     except _core.CudaFailure as failure:
         error = cuda_errors.start_error(
             Failure(*failure.args),
-            driver_version=_driver_version(),
+            driver_version=driver_version(),
             has_hardware=pci.has_nvidia_gpu(),
             visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
         )
@@ -60,7 +60,8 @@ def _list_devices() -> tuple[Device, ...]:
         return tuple(_describe(index) for index in range(count))
 
 
-def _driver_version() -> int:
+def driver_version() -> int:
+    """The newest CUDA that the driver supports, as 13000 for 13.0; 0 with no driver."""
     try:
         return _core.driver_version()
     except _core.CudaFailure:

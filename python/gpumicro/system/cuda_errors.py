@@ -8,6 +8,7 @@ from gpumicro.results.errors import (
     GpumicroError,
     NoDeviceError,
     OutOfMemoryError,
+    UnsupportedError,
 )
 
 AFTER_FORK = (
@@ -24,7 +25,7 @@ _NO_KERNEL = {
     221,
     222,
 }  # no machine code, and no PTX that the driver can compile
-_BUSY = 46
+_BUSY, _TOO_MANY_PEERS = 46, 711
 UNUSABLE = {*_NO_KERNEL, _BUSY}  # the GPU is sound, but not for this process
 _FATAL = {214, 220, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719}
 
@@ -57,6 +58,10 @@ def call_error(failure: Failure) -> GpumicroError:
     """The error for a failure once CUDA has started."""
     if failure.code == _OUT_OF_MEMORY:
         return OutOfMemoryError(f"{failure} Free some GPU memory, or give a smaller size.")
+    if failure.code == _TOO_MANY_PEERS:
+        return UnsupportedError(
+            f"{failure} Without an NVSwitch, a GPU can map eight peers at once."
+        )
     message = str(failure)
     fatal = failure.code in _FATAL
     if fatal:

@@ -43,6 +43,10 @@ def usable_cpus(node: int | None = None, root: Path = ROOT) -> list[int]:
     return ordered[: _cpu_quota(root)]
 
 
+def node_of(cpu: int, root: Path = ROOT) -> int | None:
+    return next((node for node, cpus in _cpus_by_node(root).items() if cpu in cpus), None)
+
+
 def near_the_first(cpus: list[int], root: Path = ROOT) -> list[int]:
     """Those of the CPUs that are on the same NUMA node as the first."""
     node = next((own for own in _cpus_by_node(root).values() if cpus[0] in own), set(cpus))

@@ -14,3 +14,8 @@ def has_nvidia_gpu(root: Path = ROOT) -> bool:
     return on_bus or any(
         any(root.glob(name)) for name in ("dev/nvidia[0-9]*", "usr/lib/wsl/lib/libcuda.so*")
     )
+
+
+def numa_node(pci_bus_id: str, root: Path = ROOT) -> int | None:
+    """The node that a device is attached to; None where the firmware does not say."""
+    return files.number(root / "sys/bus/pci/devices" / pci_bus_id / "numa_node")

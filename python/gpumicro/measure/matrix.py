@@ -1,0 +1,167 @@
+"""A case, measured cell by cell in a child process."""
+
+import difflib
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from gpumicro.measure import jobs, places
+from gpumicro.measure.cases import ALL, BY_NAME, HOST, Case, Plan, Run
+from gpumicro.measure.options import Options
+from gpumicro.measure.runner import Lost, Runner
+from gpumicro.measure.transfers import Transfers
+from gpumicro.results.device import Device
+from gpumicro.results.errors import (
+    CorruptionError,
+    CudaError,
+    GpumicroError,
+    NoDeviceError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from gpumicro.results.matrix import Cell, Matrix, Status
+from gpumicro.results.units import Size, show
+from gpumicro.system import cuda_errors
+
+_TRIES = 2  # of a run that several cells share, if its child is lost
+
+
+def matrix(
+    case: str,
+    *,
+    devices: object = None,
+    size: Size | None = None,
+    samples: int | None = None,
+    timeout_s: float | None = None,
+) -> Matrix:
+    """Measures one of `cases()` between every source and destination, in a child process.
+
+    A cell that is corrupt, hangs or crashes says so, and the rest are still measured. `devices`
+    lists GPUs, by default all; one listed twice is its own peer, in loopback. `size` is that of
+    each flow. `timeout_s` is a deadline for the whole call: what it cuts off is "not-run".
+    """
+    chosen, options = find_case(case), Options.parse(size, samples=samples)
+    with Runner(timeout_s) as runner:
+        return Matrices(runner, devices, options).measure(chosen)
+
+
+def find_case(name: object) -> Case:
+    if not isinstance(name, str):
+        raise TypeError(f"case must be one of the names in gpumicro.cases(), got {show(name)}")
+    if name not in BY_NAME:
+        close = difflib.get_close_matches(name[:100], BY_NAME, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise ValueError(f"case must be one of gpumicro.cases(), got {show(name)}.{hint}")
+    return BY_NAME[name]
+
+
+class Matrices:
+    """Cases on one list of GPUs. A run that several cells or cases share is measured once."""
+
+    def __init__(
+        self, runner: Runner, devices: object, options: Options, *, near: bool = True
+    ) -> None:
+        self._runner, self._near = runner, near
+        self._outcomes: dict[tuple[Run, Options], jobs.Outcome | Exception] = {}
+        self._losses: Counter[tuple[Run, Options]] = Counter()
+        self.options = options
+        self.devices: list[Device] = []
+        self._cut_off: Lost | None = None
+        names = _gpu_names(devices)
+        try:
+            self.devices = runner.call(partial(jobs.find_gpus, names))
+            self._labels = [places.label(device) for device in self.devices]
+        except Lost as lost:
+            if lost.status != "not-run":
+                raise unstartable(lost) from None
+            self._cut_off, self._labels = lost, names or ["all"]
+
+    def measure(
+        self,
+        case: Case,
+        progress: Callable[[], None] = lambda: None,
+        wanted: Callable[[int, int], bool] | None = None,
+    ) -> Matrix:
+        """`progress` is called before each cell."""
+        rows, columns = case.sides(len(self._labels))
+
+        def cell(src: int, dst: int) -> Cell:
+            progress()
+            made = partial(Cell, src=self._label(src), dst=self._label(dst))
+            if self._cut_off:
+                return made(status="not-run", reason=str(self._cut_off))
+            if wanted and not wanted(src, dst):
+                return made(status="unsupported", reason="it was not asked for")
+            plan = case.plan(src, dst, len(self.devices))
+            if isinstance(plan, str):
+                return made(status="unsupported", reason=plan)
+            try:
+                return self._fill(made, plan)
+            except (GpumicroError, Lost, ValueError) as error:
+                found = error.verification if isinstance(error, CorruptionError) else None
+                return made(status=status_of(error), reason=str(error), verification=found)
+
+        return Matrix(
+            case=case.name,
+            unit="s" if case.job == "latency" else "GB/s",
+            devices=tuple(self.devices),
+            rows=tuple(map(self._label, rows)),
+            columns=tuple(map(self._label, columns)),
+            cells=tuple(tuple(cell(src, dst) for dst in columns) for src in rows),
+        )
+
+    def count_cells(self, cases: Iterable[Case]) -> int:
+        sides = (case.sides(len(self._labels)) for case in cases)
+        return sum(len(rows) * len(columns) for rows, columns in sides)
+
+    def _label(self, position: int) -> str:
+        return {HOST: "cpu", ALL: "all"}.get(position) or self._labels[position]
+
+    def _fill(self, made: Callable[..., Cell], plan: Plan) -> Cell:
+        outcome = self._outcome(plan.run)
+        if not isinstance(outcome, Transfers):
+            return made(status="ok", result=outcome, verification=outcome.verification)
+        result = outcome.total(plan.forward)
+        reverse = outcome.total(plan.reverse) if plan.reverse else None
+        return made(status="ok", result=result, reverse=reverse, verification=result.verification)
+
+    def _outcome(self, run: Run) -> jobs.Outcome:
+        key = run, self.options
+        if key not in self._outcomes:
+            job = partial(jobs.perform, run, self.devices, self.options, self._near)
+            try:
+                self._outcomes[key] = self._runner.call(job)
+            except (GpumicroError, ValueError) as error:
+                self._outcomes[key] = error
+            except Lost as lost:
+                self._losses[key] += 1
+                if self._losses[key] < _TRIES:
+                    raise
+                self._outcomes[key] = lost
+        if isinstance(outcome := self._outcomes[key], Exception):
+            raise outcome
+        return outcome
+
+
+def status_of(error: Exception) -> Status:
+    if isinstance(error, Lost):
+        return error.status
+    if isinstance(error, CorruptionError):
+        return "corrupt"
+    if isinstance(error, UnsupportedError):
+        return "unsupported"
+    unusable = isinstance(error, CudaError) and error.code in cuda_errors.UNUSABLE
+    return "not-run" if unusable or isinstance(error, OutOfMemoryError) else "failed"
+
+
+def unstartable(lost: Lost) -> NoDeviceError:
+    return NoDeviceError(f"CUDA could not list the GPUs: {lost}.", "cuda-error")
+
+
+def _gpu_names(devices: object) -> list[str] | None:
+    if (listed := places.parse_list(devices)) is None:
+        return None
+    names = [name for name in listed if isinstance(name, str)]
+    if len(names) < len(listed):
+        raise ValueError("devices must list only GPUs, got host memory")
+    return names

@@ -1,0 +1,117 @@
+"""What the tables share. All text goes in as `Text`, so none of it is read as markup."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from gpumicro.results.bandwidth import Bandwidth
+from gpumicro.results.latency import Latency
+from gpumicro.results.matrix import FAULTS, figure
+
+_MARKS = {
+    "unsupported": ("-", "dim"),
+    "not-run": ("?", "yellow"),
+    "unusable": ("?", "yellow"),
+    "corrupt": ("BAD", "bold red"),
+    "failed": ("FAIL", "bold red"),
+    "timed-out": ("HUNG", "bold red"),
+}
+_MEANINGS = {
+    "-": "does not apply",
+    "?": "not run",
+    "BAD": "wrong data",
+    "FAIL": "an error or a crash",
+    "HUNG": "no progress",
+    "!": "above the link's limit",
+    "s": "staged through the host",
+    "L": "loopback",
+}
+_SLOW = 0.7
+
+
+def text(words: str, style: str = "") -> Text:
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in words), style=style)
+
+
+def figures(cells: Sequence[tuple[str, Bandwidth | Latency | None]]) -> list[Text]:
+    """GB/s or ns for each status and result. One far behind the best on a like link is yellow."""
+    best: dict[object, float] = {}
+    for _, result in cells:
+        if result:
+            best[_kind(result)] = max(best.get(_kind(result), 0), _speed(result))
+    return [
+        _figure(result, best[_kind(result)]) if result else text(*_MARKS[status])
+        for status, result in cells
+    ]
+
+
+def _kind(result: Bandwidth | Latency) -> object:
+    """Pairs have one or more NVLinks by design, but a PCIe link that is narrow should stand out."""
+    link = result.link
+    return result.route, link.width if link and link.kind == "nvlink" else 0
+
+
+def _speed(result: Bandwidth | Latency) -> float:
+    if isinstance(result, Latency):
+        return 1 / result.median_s
+    return 0 if result.above_limit else result.gbps
+
+
+def _figure(result: Bandwidth | Latency, best: float) -> Text:
+    value = figure(result) * (1e9 if isinstance(result, Latency) else 1)
+    number = f"{value:.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
+    if isinstance(result, Bandwidth) and result.above_limit:
+        return text(f"{number}!", "bold red")
+    mark = {"staged": "s", "loopback": "L"}.get(result.route, "")
+    return text(number + mark, "green" if _speed(result) >= _SLOW * best else "yellow")
+
+
+def legend(shown: Iterable[Text]) -> Iterator[Text]:
+    """What each of the marks among these cells means."""
+    marks = {cell.plain.lstrip("0123456789.") for cell in shown}
+    if meanings := [f"{mark} {meaning}" for mark, meaning in _MEANINGS.items() if mark in marks]:
+        yield text(";  ".join(meanings), "dim")
+
+
+def grid(
+    corner: str, columns: Sequence[str], rows: Sequence[tuple[str, Sequence[Text]]], width: int
+) -> Iterator[RenderableType]:
+    """A table, cut into as many bands of columns as `width` needs."""
+    left = max(len(name) for name in (corner, *(name for name, _ in rows)))
+    each = 1 + max(5, *map(len, columns), *(len(cell) for _, cells in rows for cell in cells))
+    bands = -(-len(columns) // max((width - 2 - left) // each, 1))
+    step = -(-len(columns) // bands)
+    for start in range(0, len(columns), step):
+        heads = [text(name, "dim") for name in columns[start : start + step]]
+        lines = [(text(corner, "dim"), heads)]
+        lines += [(text(name), list(cells[start : start + step])) for name, cells in rows]
+        for name, cells in lines:
+            spaced = [part for cell in cells for part in (" " * (each - len(cell)), cell)]
+            yield Text.assemble("  ", name, " " * (left - len(name)), *spaced, no_wrap=True)
+
+
+def notes(found: Iterable[tuple[str, str, str]], everything: int = 0) -> Iterator[RenderableType]:
+    """Each (status, words, subject) once, with its subjects unless those number `everything`."""
+    subjects: dict[tuple[str, str], dict[str, None]] = {}
+    for status, words, subject in found:
+        kind = "error" if status in FAULTS else "warning" if status == "ok" else "skipped"
+        subjects.setdefault((kind, words), {})[subject] = None
+    table = two_columns()
+    for (kind, words), named in subjects.items():
+        names = list(named)
+        more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+        about = "" if len(names) == everything else f"{', '.join(names[:4])}{more}: "
+        table.add_row(text(kind, "red" if kind == "error" else "yellow"), text(about + words))
+    if subjects:
+        yield indented(table)
+
+
+def two_columns() -> Table:
+    return Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+
+
+def indented(part: RenderableType) -> RenderableType:
+    return Padding(part, (0, 0, 0, 2), expand=False)

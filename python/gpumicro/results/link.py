@@ -1,0 +1,26 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from gpumicro.results.record import Record
+from gpumicro.results.units import counted, format_rate
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Link(Record):
+    """What carries a transfer: `width` lanes of PCIe, or `width` NVLinks.
+
+    `gbps` is the most that it carries each way, before the cost of packet headers.
+    """
+
+    kind: Literal["pcie", "nvlink"]
+    width: int
+    generation: int | None = None
+    gbps: float | None = None
+
+    def __str__(self) -> str:
+        if self.kind == "nvlink":
+            return counted(self.width, "NVLink")
+        return f"PCIe {self.generation}.0 x{self.width}"
+
+    def __repr__(self) -> str:
+        return f"<Link {self}{f', {format_rate(self.gbps)}' if self.gbps else ''}>"
