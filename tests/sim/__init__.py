@@ -1,0 +1,1 @@
+"""A simulated machine, for tests only: gpumicro's host-side C++ on a simulated CUDA runtime."""

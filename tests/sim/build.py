@@ -1,0 +1,56 @@
+"""Compiles the test module. It needs g++ and pybind11, and no CUDA."""
+
+import fcntl
+import hashlib
+import os
+import subprocess
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+HERE = Path(__file__).parent
+REPOSITORY = HERE.parent.parent
+
+
+def module():
+    """The path of the module, built from the sources as they are now."""
+    import pybind11
+
+    folder = REPOSITORY / "build/sim" / sysconfig.get_config_var("SOABI")
+    folder.mkdir(parents=True, exist_ok=True)
+    compiler = os.environ.get("CXX", "g++")
+    # Hidden, or a real CUDA runtime that another package loads would replace the simulated one.
+    flags = [
+        "-std=c++17",
+        "-O2",
+        "-fPIC",
+        "-fvisibility=hidden",
+        "-fno-strict-aliasing",
+        "-pthread",
+    ]
+    flags += ["-Wall", "-Wextra", '-DGPUMICRO_ARCHITECTURES="simulated"']
+    includes = REPOSITORY / "csrc", HERE / "include", pybind11.get_include()
+    flags += [f"-I{path}" for path in (*includes, sysconfig.get_path("include"))]
+    files = sorted([*(REPOSITORY / "csrc").rglob("*"), *HERE.rglob("*")])
+    headers = _digest(
+        str(flags).encode(), *(f.read_bytes() for f in files if f.suffix in (".h", ".hpp"))
+    )
+
+    def make(target, *arguments):
+        if not target.exists():
+            subprocess.run([compiler, *flags, *arguments, "-o", f"{target}.new"], check=True)
+            os.replace(f"{target}.new", target)
+        return target
+
+    def compile_one(source):
+        return make(folder / f"{_digest(headers.encode(), source.read_bytes())}.o", "-c", source)
+
+    with open(folder / "lock", "w") as lock, ThreadPoolExecutor(os.cpu_count()) as pool:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        objects = list(pool.map(compile_one, (f for f in files if f.suffix == ".cpp")))
+        linking = "-shared", "-Wl,--wrap=dlopen,--wrap=dlsym"
+        return make(folder / f"{_digest(str(objects).encode())}.so", *linking, *objects)
+
+
+def _digest(*parts):
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]

@@ -1,0 +1,119 @@
+"""A machine's data file. docs/development.md lists its keys."""
+
+import ctypes
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sim import build
+
+HOST = -1
+_KINDS = ("dropped", "zeros", "ones", "flips", "misdirected", "error", "hang", "crash")
+
+
+@dataclass
+class Fault:
+    kind: str
+    paths: object = "peers"
+    engine: str = ""
+    access: str = ""
+    after: int = 0
+    length: int = 1 << 62
+    every: int = 1
+    call: str = ""
+    device: int = -1
+    code: int = 700
+
+    def __post_init__(self):
+        if self.kind not in _KINDS:
+            raise ValueError(
+                f"a fault's kind must be one of {', '.join(_KINDS)}, got {self.kind!r}"
+            )
+
+    def ends(self, gpus):
+        if self.call:
+            return [(self.device, self.device)]
+        if self.paths == "peers":
+            return [(a, b) for a in range(gpus) for b in range(gpus) if a != b]
+        return [[HOST if end == "cpu" else end for end in path] for path in self.paths]
+
+
+@dataclass
+class Machine:
+    about: str = ""
+    gpus: int = 1
+    name: str = "GPU"
+    compute_capability: int = 90
+    memory_mib: int = 64
+    copy_engines: int = 3
+    most_peers: int = 8
+    can_register: bool = True
+    coherent_host_link: bool = False
+    nvml: bool = True
+    pcie: list = field(default_factory=lambda: [4, 16])
+    nvlinks: object = 0
+    memory_gbps: float = 900
+    host_gbps: float = 1000
+    from_host_gbps: object = 24
+    to_host_gbps: object = 26
+    peer_gbps: object = 20
+    port_gbps: float = 1000
+    skew: float = 0
+    faults: list = field(default_factory=list)
+
+    @staticmethod
+    def read(path):
+        return Machine(**json.loads(Path(path).read_text()))
+
+    def gbps(self, src, dst):
+        """None where there is no peer access."""
+        if src == dst:
+            return self.host_gbps if src == HOST else self.memory_gbps
+        if HOST in (src, dst):
+            found = _entry(self.from_host_gbps if src == HOST else self.to_host_gbps, max(src, dst))
+        else:
+            found = _entry(_entry(self.peer_gbps, src), dst)
+        return found and found * (1 - self.skew * ((src + 1) * (self.gpus + 1) + dst + 1))
+
+    def load_into(self, runtime):
+        u64, double = ctypes.c_uint64, ctypes.c_double
+        for _ in range(self.gpus):
+            runtime.sim_add_device(
+                f"SIMULATED {self.name}".encode(),
+                *(self.compute_capability, self.copy_engines, self.most_peers),
+                *(u64(self.memory_mib << 20), u64(64 << 10), double(self.port_gbps)),
+                *(self.can_register, self.coherent_host_link),
+            )
+        for src in range(HOST, self.gpus):
+            for dst in range(HOST, self.gpus):
+                if gbps := self.gbps(src, dst):
+                    runtime.sim_set_gbps(src, dst, double(gbps))
+        for fault in (Fault(**keys) for keys in self.faults):
+            words = [word.encode() for word in (fault.kind, fault.engine, fault.access, fault.call)]
+            numbers = [u64(number) for number in (fault.after, fault.length, fault.every)]
+            for ends in fault.ends(self.gpus):
+                runtime.sim_add_fault(*words, *ends, fault.code, *numbers)
+
+
+def _entry(value, index):
+    return value[index] if isinstance(value, list) else value
+
+
+def find(name):
+    """A file, or one of machines/ by name."""
+    if (path := build.HERE / "machines" / f"{name}.json").is_file():
+        return path
+    return Path(name).resolve()
+
+
+def environment(path, module=None):
+    """The variables that put a Python process, and its children, on the machine."""
+    folders = build.HERE / "startup", build.HERE.parent, build.REPOSITORY / "python"
+    return {
+        "PYTHONPATH": os.pathsep.join(
+            [*map(str, folders), *filter(None, [os.getenv("PYTHONPATH")])]
+        ),
+        "GPUMICRO_SIM_MACHINE": str(path),
+        "GPUMICRO_SIM_MODULE": str(module or build.module()),
+    }

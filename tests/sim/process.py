@@ -1,0 +1,49 @@
+"""Puts this process on the machine that its environment names."""
+
+import ctypes
+import importlib.util
+import os
+import sys
+
+from sim import nvml
+from sim.machine import Machine
+
+SCALE = 1024  # default sizes, and the fixed times that go with them, are this much smaller
+
+machine = Machine.read(os.environ["GPUMICRO_SIM_MACHINE"])
+runtime = ctypes.CDLL(os.environ["GPUMICRO_SIM_MODULE"])
+runtime.sim_count.restype = ctypes.c_longlong
+
+
+def count(what):
+    """One of the counters in runtime/control.cpp."""
+    return runtime.sim_count(what.encode())
+
+
+def install():
+    machine.load_into(runtime)
+    nvml.install(machine)
+    spec = importlib.util.spec_from_file_location("gpumicro._core", runtime._name)
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+
+    from gpumicro.measure import bench, cpu_owner, gpu_owner, latency, overlap
+    from gpumicro.results.latency import Latency
+    from gpumicro.system import pci
+
+    pci.has_nvidia_gpu = lambda: machine.gpus > 0
+    gpu_owner.GpuOwner.default_size = cpu_owner.CpuOwner.default_size = (4 << 30) // SCALE
+    cpu_owner.CpuOwner.cache_bytes = 64 << 10
+    latency._DEFAULT_SIZE //= SCALE
+    latency._FAR_SIZE //= 16
+    bench._SHORT_SAMPLE_S /= SCALE
+    overlap._LAUNCH_S /= SCALE
+
+    finish = Latency.__post_init__
+
+    def mark(result):
+        finish(result)
+        if not result.method.startswith("SIMULATED"):
+            object.__setattr__(result, "method", f"SIMULATED: {result.method}")
+
+    Latency.__post_init__ = mark

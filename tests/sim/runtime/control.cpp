@@ -1,0 +1,46 @@
+// What machine.py and the tests call, through ctypes.
+#include "world.hpp"
+
+using namespace sim;
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+EXPORT void sim_add_device(const char* name, int capability, int copy_engines, int most_peers,
+                           u64 memory_bytes, u64 l2_bytes, double port_gbps, int can_register,
+                           int coherent) {
+  world.devices.push_back({name, capability, copy_engines, most_peers, memory_bytes, l2_bytes,
+                           port_gbps, can_register != 0, coherent != 0});
+}
+
+EXPORT void sim_set_gbps(int src, int dst, double gbps) {
+  (src == kPinned && dst == kPinned ? world.host_gbps : world.gbps[{src, dst}]) = gbps;
+}
+
+EXPORT void sim_add_fault(const char* kind, const char* engine, const char* access,
+                          const char* call, int src, int dst, int code, u64 after, u64 length,
+                          u64 every) {
+  world.faults.push_back({kind, engine, access, call, src, dst, code, after, length, every});
+}
+
+// The nth CUDA call from now fails; with 0, none does.
+EXPORT void sim_fail_call(u64 n) { world.failing_call = n ? world.calls + n : 0; }
+
+EXPORT long long sim_count(const char* what) {
+  long long peers = 0, active = 0;
+  for (const Device& device : world.devices) peers += device.peers.size(), active += device.active;
+  const std::map<std::string, long long> counts{
+      {"calls", world.calls},
+      {"handles", world.blocks.size() + world.streams.size() + world.events.size()},
+      {"peers", peers},
+      {"active_devices", active},
+      {"current_device", current},
+      {"most_used_bytes", world.most_used_bytes},
+      {"gate_time_outs", world.gate_time_outs},
+  };
+  return counts.at(what);
+}
+
+// What a caller's own CUDA code does.
+EXPORT int sim_set_device(int device) { return cudaSetDevice(device); }
+EXPORT int sim_enable_peer(int peer) { return cudaDeviceEnablePeerAccess(peer, 0); }
+EXPORT int sim_create_stream(cudaStream_t* out) { return cudaStreamCreateWithFlags(out, 0); }

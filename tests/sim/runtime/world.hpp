@@ -1,0 +1,122 @@
+// The state of the simulated machine. Device memory is host memory, with an owner on record.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "pattern/words.hpp"
+
+namespace sim {
+
+using gpumicro::Span, gpumicro::u32, gpumicro::u64, gpumicro::u8;
+
+constexpr int kPinned = -1, kPageable = -2;  // owners of memory, beside the devices
+
+struct Device {
+  std::string name;
+  int capability, copy_engines, most_peers;
+  u64 memory_bytes, l2_bytes;
+  double port_gbps;  // shared by all its peer traffic in one direction
+  bool can_register, coherent;
+
+  bool active = false;
+  u64 used_bytes = 0;
+  std::set<int> peers{};
+  std::set<std::string> loaded{};
+};
+
+// Either on a path, for the data that goes from `src` to `dst`, or at a `call`.
+struct Fault {
+  std::string kind, engine, access, call;  // an empty engine or access matches any
+  int src, dst, code;
+  u64 after, length, every;
+
+  u64 seen = 0;
+};
+
+// A place in a stream, which an event names.
+struct Mark {
+  cudaStream_t stream;
+  bool passed = false;
+  double time = 0;
+};
+
+struct Step {
+  std::function<void()> effect{};  // runs when the step is over
+  double bytes = 0;
+  std::map<std::string, double> uses{};  // the GB/s of each thing that it shares with others
+  std::string excludes{};                // steps with the same name here take turns
+  std::shared_ptr<Mark> waits_for{}, passes{};
+  bool started = false;
+};
+
+struct Block {
+  u64 size;
+  int owner;
+};
+
+struct World {
+  std::recursive_mutex mutex;
+  std::vector<Device> devices;
+  std::map<std::pair<int, int>, double> gbps;  // by source and destination; none: no peer access
+  double host_gbps = 0;                        // shared by all traffic to or from the host
+  std::vector<Fault> faults;
+
+  double now = 0;
+  std::map<std::uintptr_t, Block> blocks;
+  std::set<cudaStream_t> streams;
+  std::set<cudaEvent_t> events;
+  // Writes that were dropped, as their writer still sees them: by writer and address.
+  std::map<std::pair<int, std::uintptr_t>, std::vector<u8>> phantoms;
+  cudaError_t sticky = cudaSuccess;
+  u64 calls = 0, failing_call = 0, most_used_bytes = 0, gate_time_outs = 0;
+};
+
+extern World& world;
+extern thread_local int current;  // -1 for a thread with no context
+extern thread_local cudaError_t last_error;
+
+int owner_of(const void* address);
+
+// Every CUDA call goes through this, which may make it fail, hang or crash.
+cudaError_t call(const char* name, const std::function<cudaError_t()>& body);
+// The same for a call that gives something back: it does so even when it reports a failure.
+cudaError_t release(const char* name, const std::function<cudaError_t()>& body);
+void strike(const Fault&);  // for the kinds "error", "hang" and "crash"
+
+// Work runs only when a wait forces it, so that a missing wait shows.
+void drain(cudaStream_t);
+void drain_device(int device);
+
+// How a worker reaches memory: what that shares with other work, and what the faults do to it.
+struct Access {
+  int worker;
+  std::string engine;
+
+  void charge(Step&, int src, int dst) const;
+  // The bytes as the worker sees them. `scratch` holds them if they differ from the memory.
+  const u8* read(Span, std::vector<u8>& scratch) const;
+  void write(Span, const u8* data) const;
+  Step copy(Span to, Span from) const;
+};
+
+}  // namespace sim
+
+struct CUstream_st {
+  int device;
+  std::deque<sim::Step> steps{};
+};
+
+struct CUevent_st {
+  int device;
+  std::shared_ptr<sim::Mark> mark{};
+};
