@@ -3,8 +3,9 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc -type f)
+SIMULATOR := $(shell find tests/sim/include tests/sim/runtime -type f)
 
-.PHONY: run test lint format stub clean
+.PHONY: run test sim lint format stub clean
 
 run: $(VENV)/installed
 	@$(BIN)/gpumicro $(ARGS)
@@ -12,17 +13,20 @@ run: $(VENV)/installed
 test: $(VENV)/installed $(VENV)/extra-test
 	$(BIN)/python -m pytest $(ARGS)
 
+sim: $(VENV)/extra-test
+	@$(BIN)/python tests/sim $(ARGS)
+
 lint: $(VENV)/installed $(VENV)/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(SIMULATOR)
 	$(BIN)/pybind11-stubgen gpumicro._core --exit-code -o build/stub
 	diff -u python/gpumicro/_core.pyi build/stub/gpumicro/_core.pyi
 
 format: $(VENV)/extra-lint
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(NATIVE)
+	$(BIN)/clang-format -i $(NATIVE) $(SIMULATOR)
 
 stub: $(VENV)/installed $(VENV)/extra-lint
 	$(BIN)/pybind11-stubgen gpumicro._core --exit-code -o python

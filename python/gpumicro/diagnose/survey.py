@@ -19,6 +19,8 @@ from gpumicro.results.report import Report, Row, Status
 from gpumicro.results.units import KIB
 from gpumicro.system import cuda, cuda_errors, host
 
+_LINK_SAMPLES = 7  # eight GPUs have 72 links
+
 Progress = Callable[[int, int, str], None]
 
 
@@ -93,13 +95,14 @@ def _plan(place: Place, gpus: Sequence[Device]) -> Iterator[_Step]:
     yield _Step("L1 latency", partial(latency, at, size=16 * KIB))
     yield _Step("L2 latency", partial(latency, at, size=max(in_l2 // 4, 512 * KIB)))
     yield _Step("DRAM latency", partial(latency, at))
-    yield _Step("from host", partial(copy, "cpu", at, engine="ce"), "cpu")
-    yield _Step("to host", partial(copy, at, "cpu", engine="ce"), "cpu")
+    across = partial(copy, engine="ce", samples=_LINK_SAMPLES)
+    yield _Step("from host", partial(across, "cpu", at), "cpu")
+    yield _Step("to host", partial(across, at, "cpu"), "cpu")
     yield _Step("host latency", partial(latency, at, memory="cpu"), "cpu")
     for peer in gpus:
         if peer != place:
             name = places.label(peer)
-            yield _Step(f"to {name}", partial(copy, at, peer, engine="ce"), name)
+            yield _Step(f"to {name}", partial(across, at, peer), name)
 
 
 def status_of(error: Exception) -> Status:
