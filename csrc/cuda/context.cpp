@@ -40,12 +40,23 @@ std::shared_ptr<Context> Context::of(int device) {
 void Context::release_all() {
   for (auto& [device, context] : contexts) {
     try {
-      if (context && !context->survived()) abandoned.push_back(std::move(context));
+      if (context && context->survived()) context->close();
     } catch (const CudaFailure&) {
-      abandoned.push_back(std::move(context));
+      // It cannot be told whether the handles are still good.
     }
+    if (context && !context->lanes_.empty()) abandoned.push_back(std::move(context));
   }
   contexts.clear();
+}
+
+// At once, since a Python traceback can keep a pointer to the context for any length of time.
+void Context::close() {
+  lanes_.clear();
+  meeting_ = {};
+  gate_ = {};
+  tally_copy_ = {};
+  tally_ = {};
+  flush_buffer_ = {};
 }
 
 Context::Context(int device)
@@ -71,7 +82,7 @@ const Lane& Context::lane(std::size_t index) {
 }
 
 Queue Context::queue(std::optional<std::uintptr_t> stream, std::size_t lane) const {
-  return {device_, stream ? reinterpret_cast<cudaStream_t>(*stream) : lanes_[lane].stream.get(),
+  return {device_, stream ? reinterpret_cast<cudaStream_t>(*stream) : lanes_.at(lane).stream.get(),
           stream.has_value(), reinterpret_cast<u64*>(tally_.span().address)};
 }
 
@@ -84,10 +95,11 @@ std::vector<u64> Context::read_tally(const Queue& queue, u64 words) const {
   u64* rows = static_cast<u64*>(tally_copy_.get());
   const u64 count = kTallyRows * words, width = words * sizeof(u64);
   std::fill_n(rows, count, 0);  // so that a lost copy cannot show the last result again
-  queue.check(cudaMemcpy2DAsync(rows, width, queue.tally(), kTallyWords * sizeof(u64), width,
-                                kTallyRows, cudaMemcpyDeviceToHost, queue.stream()),
-              "cudaMemcpy2DAsync");
-  queue.wait();
+  const cudaError_t code =
+      cudaMemcpy2DAsync(rows, width, queue.tally(), kTallyWords * sizeof(u64), width, kTallyRows,
+                        cudaMemcpyDeviceToHost, queue.stream());
+  queue.wait();  // whatever happened: the kernel before must end before its memory is unmapped
+  queue.check(code, "cudaMemcpy2DAsync");
   std::vector<u64> total(words);
   for (u64 i = 0; i < count; ++i) total[i % words] += rows[i];
   return total;

@@ -47,6 +47,7 @@ class Context {
 
  private:
   bool survived() const;
+  void close();
 
   int device_;
   int architecture_ = 0;

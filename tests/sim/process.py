@@ -1,9 +1,11 @@
 """Puts this process on the machine that its environment names."""
 
 import ctypes
+import dataclasses
 import importlib.util
 import os
 import sys
+import zlib
 
 from sim import nvml
 from sim.machine import Machine
@@ -22,6 +24,7 @@ def count(what):
 
 def install():
     machine.load_into(runtime)
+    runtime.sim_set_serial(ctypes.c_uint32(zlib.crc32(os.environb[b"GPUMICRO_SIM_MACHINE"])))
     nvml.install(machine)
     spec = importlib.util.spec_from_file_location("gpumicro._core", runtime._name)
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -34,6 +37,7 @@ def install():
     pci.has_nvidia_gpu = lambda: machine.gpus > 0
     gpu_owner.GpuOwner.default_size = cpu_owner.CpuOwner.default_size = (4 << 30) // SCALE
     cpu_owner.CpuOwner.cache_bytes = 64 << 10
+    cpu_owner.CpuOwner.steadiness = dataclasses.replace(cpu_owner.CpuOwner.steadiness, time_s=0)
     latency._DEFAULT_SIZE //= SCALE
     latency._FAR_SIZE //= 16
     bench._SHORT_SAMPLE_S /= SCALE

@@ -239,7 +239,7 @@ class _Rig:
                 leg.check(variant)
             if staged and leg.damage:  # the next leg only passed on what this one left
                 raise leg.damage
-        damage = [leg.damage for leg in self.legs if leg.damage]
+        damage = [(leg.src.name, leg.dst.name, leg.damage) for leg in self.legs if leg.damage]
         if damage and (self.mode == "whole" or len(damage) == len(self.legs)):
             raise merged(damage)
         return sample

@@ -53,7 +53,9 @@ class Transfers:
         import numpy as np
 
         asked = self.flows if group is None else [self.flows[i] for i in group]
-        if damage := [flow.error for flow in asked if isinstance(flow.error, CorruptionError)]:
+        if damage := [
+            (f.src, f.dst, f.error) for f in asked if isinstance(f.error, CorruptionError)
+        ]:
             raise merged(damage)
         if not (chosen := [flow for flow in asked if flow.error is None]):
             raise asked[0].error or UnsupportedError("there was nothing to copy")
@@ -105,12 +107,13 @@ class Transfers:
         return found
 
 
-def merged(damage: Sequence[CorruptionError]) -> CorruptionError:
-    """The first error, which also names the other flows that had one."""
-    if len(damage) == 1:
-        return damage[0]
-    others = "; ".join(str(error).partition(" left wrong data")[0] for error in damage[1:])
-    return CorruptionError(f"{damage[0]}. Also wrong: {others}", damage[0].verification)
+def merged(damage: Sequence[tuple[str, str, CorruptionError]]) -> CorruptionError:
+    """From each damaged flow's source, destination and error: the first, naming the others."""
+    first = damage[0][2]
+    others = ", ".join(f"{src} -> {dst}" for src, dst, _ in damage[1:])
+    return (
+        CorruptionError(f"{first}. Also wrong: {others}", first.verification) if others else first
+    )
 
 
 def _one(names: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 
 from gpumicro.measure.cases import ALL, BY_NAME, HOST, Case
 from gpumicro.render.links import listing, why_unsupported
+from gpumicro.render.parts import text
 from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.device import Device
 from gpumicro.results.latency import Latency
@@ -41,7 +42,8 @@ class Machine:
     def gpus(self) -> list[str]:
         addresses = (device.pci_bus_id.partition(".")[0].rjust(14, "0") for device in self.devices)
         return [
-            f"{d.index}: {d.name} ({at})" for d, at in zip(self.devices, addresses, strict=True)
+            f"{d.index}: {text(d.name).plain} ({at})"
+            for d, at in zip(self.devices, addresses, strict=True)
         ]
 
 

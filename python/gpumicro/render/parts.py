@@ -1,5 +1,6 @@
 """What the tables share. All text goes in as `Text`, so none of it is read as markup."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import RenderableType
@@ -26,10 +27,11 @@ _MEANINGS = {
     "FAIL": "an error or a crash",
     "HUNG": "no progress",
     "!": "above the link's limit",
-    "s": "staged through the host",
+    "*": "staged through the host",
     "L": "loopback",
 }
 _SLOW = 0.7
+_MOST_NAMES, _MOST_NOTES = 3, 12
 
 
 def text(words: str, style: str = "") -> Text:
@@ -65,7 +67,7 @@ def _figure(result: Bandwidth | Latency, best: float) -> Text:
     number = f"{value:.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
     if isinstance(result, Bandwidth) and result.above_limit:
         return text(f"{number}!", "bold red")
-    mark = {"staged": "s", "loopback": "L"}.get(result.route, "")
+    mark = {"staged": "*", "loopback": "L"}.get(result.route, "")
     return text(number + mark, "green" if _speed(result) >= _SLOW * best else "yellow")
 
 
@@ -94,18 +96,24 @@ def grid(
 
 
 def notes(found: Iterable[tuple[str, str, str]], everything: int = 0) -> Iterator[RenderableType]:
-    """Each (status, words, subject) once, with its subjects unless those number `everything`."""
-    subjects: dict[tuple[str, str], dict[str, None]] = {}
+    """Each (status, words, subject), with its subjects unless those number `everything`.
+
+    Notes that differ only in their GPUs are given once. Errors come first.
+    """
+    groups: dict[tuple[str, str], dict[str, str]] = {}
     for status, words, subject in found:
         kind = "error" if status in FAULTS else "warning" if status == "ok" else "skipped"
-        subjects.setdefault((kind, words), {})[subject] = None
+        groups.setdefault((kind, re.sub(r"cuda:\d+", "", words)), {})[subject] = words
     table = two_columns()
-    for (kind, words), named in subjects.items():
-        names = list(named)
-        more = f" and {len(names) - 4} more" if len(names) > 4 else ""
-        about = "" if len(names) == everything else f"{', '.join(names[:4])}{more}: "
-        table.add_row(text(kind, "red" if kind == "error" else "yellow"), text(about + words))
-    if subjects:
+    for (kind, _), group in sorted(groups.items(), key=lambda item: item[0][0])[:_MOST_NOTES]:
+        names, texts = list(group), list(dict.fromkeys(group.values()))
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        about = ", ".join(names[:_MOST_NAMES]) + more + ", as in the first" * (len(texts) > 1)
+        said = texts[0] if len(names) == everything else f"{about}: {texts[0]}"
+        table.add_row(text(kind, "red" if kind == "error" else "yellow"), text(said))
+    if len(groups) > _MOST_NOTES:
+        table.add_row(Text(), text(f"--json has {len(groups) - _MOST_NOTES} more", "dim"))
+    if groups:
         yield indented(table)
 
 

@@ -12,6 +12,8 @@ EXPORT void sim_add_device(const char* name, int capability, int copy_engines, i
                            port_gbps, can_register != 0, coherent != 0});
 }
 
+EXPORT void sim_set_serial(u32 serial) { world.serial = serial; }
+
 EXPORT void sim_set_gbps(int src, int dst, double gbps) {
   (src == kPinned && dst == kPinned ? world.host_gbps : world.gbps[{src, dst}]) = gbps;
 }

@@ -126,7 +126,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* out, int index) {
             int(device.l2_bytes),
             0};
     std::snprintf(out->name, sizeof out->name, "%s", device.name.c_str());
-    std::memcpy(out->uuid.bytes, "SIMULATED GPU", 13);
+    std::memcpy(out->uuid.bytes, "SIMULATED", 9);
+    std::memcpy(out->uuid.bytes + 10, &world.serial, 4);
     out->uuid.bytes[15] = char(index);
     return cudaSuccess;
   });

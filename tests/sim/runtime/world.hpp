@@ -66,6 +66,7 @@ struct Block {
 
 struct World {
   std::recursive_mutex mutex;
+  u32 serial = 0;  // in every UUID, so that two machines do not share their locks
   std::vector<Device> devices;
   std::map<std::pair<int, int>, double> gbps;  // by source and destination; none: no peer access
   double host_gbps = 0;                        // shared by all traffic to or from the host
