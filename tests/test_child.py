@@ -1,5 +1,6 @@
 """The child process, its deadline, and the lock between processes."""
 
+import json
 import os
 import signal
 import subprocess
@@ -82,6 +83,26 @@ def test_ctrl_c_in_a_hang_leaves_no_child():
     assert (children(os.getpid()), is_locked(gpu)) == ([], False)
 
 
+@machine(gpus=2, faults=[{"kind": "hang", "paths": [[1, 0]]}])
+def test_ctrl_c_at_the_command_line_still_shows_what_was_measured():
+    command = [sys.executable, "-m", "gpumicro", "links", PAIRS, "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as parent:
+        gpu = gm.devices()[0]
+        until(lambda: all(is_locked(gpu) and not time.sleep(0.1) for _ in range(15)))
+        parent.send_signal(signal.SIGINT)
+        cells = json.load(parent.stdout)["matrices"][0]["cells"]
+    assert (parent.returncode, cells[0][1]["status"], cells[1][0]["status"]) == (
+        130,
+        "ok",
+        "not-run",
+    )
+
+
+def test_a_short_deadline_does_not_make_a_large_transfer_a_hang():
+    assert Runner(8)._patience(pulse.holding(0)) == 2
+    assert Runner(8)._patience(pulse.holding(2 * 10**9)) == 12
+
+
 @hanging
 def test_a_hung_child_dies_with_a_parent_that_is_killed():
     with subprocess.Popen([sys.executable, "-m", "gpumicro", "links", PAIRS]) as parent:
@@ -97,6 +118,7 @@ def test_what_the_deadline_cuts_off_is_not_run():
         found = gm.matrix(PAIRS, devices=[0, 1], timeout_s=timeout_s)
         assert (found[0, 1].status, found[1, 0].status) == ("not-run", "not-run")
         assert "deadline" in found[1, 0].reason
+    assert gm.matrix(PAIRS, timeout_s=1e-6)[0, 1].status == "not-run"
     report = gm.survey(timeout_s=1e-6)
     assert (report.status, len(report.unchecked), children(os.getpid())) == ("inconclusive", 1, [])
 

@@ -109,6 +109,12 @@ def test_links_with_nothing_that_applies_is_no_pass(command):
     assert (done.exit_code, "no peer access" in done.stdout) == (4, True)
 
 
+@machine("troubled-x4")
+def test_a_single_command_outlives_a_crash_on_its_link(command):
+    done = command("copy", "--from", "2", "--to", "0")
+    assert (done.exit_code, "Segmentation fault" in done.stderr) == (1, True)
+
+
 @machine("v100-x4")
 def test_single_commands_cross_links(command):
     done = command("copy", "--from", "0", "--to", "1", "--initiator", "dst", "--engine", "sm")

@@ -7,7 +7,7 @@ import pytest
 
 from gpumicro.limits import links
 from gpumicro.limits.links import SWITCH, UNKNOWN, Ports
-from gpumicro.measure.overlap import Pace, ran_together
+from gpumicro.measure.overlap import Pace, started_together
 from gpumicro.system import pci
 
 REAL = Path(__file__).parents[2] / "shared/data/cloud-hosts"
@@ -86,14 +86,12 @@ def test_a_gpus_numa_node(tmp_path, text, node):
     assert pci.numa_node("0000:17:00.0", tmp_path) == node
 
 
-@pytest.mark.parametrize(
-    ("fast", "late_s", "together"),
-    [
-        (Pace(0.8, 1.0, 2), 0, True),
-        (Pace(0.8, 0.9, 1), 0, False),  # it left the other an idle link
-        (Pace(0.5, 1.5, 8), 0, False),  # its pieces waited for the other flow
-        (Pace(0.8, 1.0, 2), 0.5, False),  # one of them started late
-    ],
-)
-def test_flows_ran_together_only_if_each_was_busy_throughout(fast, late_s, together):
-    assert ran_together([fast, Pace(1.0, 1.1, 1)], late_s) == together
+def test_a_flow_that_left_the_link_idle_gets_more_pieces_and_never_fewer():
+    idle, busy = Pace(0.5, 0.625, 2), Pace(0.9, 2.7, 16)
+    assert (idle.covers(1.0), idle.pieces_to_cover(1.0)) == (False, 12)
+    assert (busy.covers(1.0), busy.pieces_to_cover(1.0)) == (True, 16)
+
+
+def test_a_stall_and_a_late_start_are_noticed():
+    assert (Pace(0.5, 1.05, 8).stalled, Pace(0.5, 1.5, 8).stalled) == (False, True)
+    assert (started_together(0.01, 1.0), started_together(0.5, 1.0)) == (True, False)

@@ -107,7 +107,7 @@ def test_sm_flows_of_one_gpu_run_side_by_side_and_full_grids_are_caught(monkeypa
 
     def took_turns():
         found = flows.run(both, "sm", Options.parse("128MiB", samples=3), "each")
-        return any("side by side" in warning for warning in found.warnings)
+        return any("flows" in warning for warning in found.warnings)
 
     assert not took_turns()
     monkeypatch.setattr(flows.variants, "across_link", lambda *_: [Variant(threads=1024)])
@@ -148,6 +148,8 @@ class TestInAChild:
             return answer
 
         monkeypatch.setattr(_Child, "receive", striking)
-        found = gm.matrix("device_to_device_memcpy_write_ce", devices=[0, 0], timeout_s=16)
+        found = gm.matrix(
+            "device_to_device_memcpy_write_ce", devices=[0, 0], size="128MiB", timeout_s=16
+        )
         assert (found.at(0, 1).status, found.at(1, 0).status) == (status, "ok")
         assert not os.path.exists(f"/proc/{struck[0]}")

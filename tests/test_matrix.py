@@ -17,7 +17,7 @@ machine = pytest.mark.machine
 CPU = -1
 
 
-def measure_all(names=None, size="16KiB"):
+def measure_all(names=None, size="256KiB"):
     with Runner(None) as runner:
         matrices = Matrices(runner, None, Options.parse(size, samples=1))
         return {name: matrices.measure(BY_NAME[name]) for name in names or gm.cases()}
@@ -60,16 +60,19 @@ def expected(name, src, dst, box):
     there, back = [box.gbps(a, b) for a, b in paths], [box.gbps(b, a) for a, b in paths]
     both = "bidirectional" in name
     if None in (src, dst) and "total" not in name:  # equal shares, until the slowest is done
-        gbps = len(paths) * min(there + back * both)
-        return gbps, gbps if both else None
+        return len(paths) * min(there), len(paths) * min(back) if both else None
     return sum(there), sum(back) if both else None
 
 
 @pytest.mark.parametrize(
-    "count", [pytest.param(n, marks=machine("pcie-x16", gpus=n)) for n in (1, 2, 8, 16)]
+    "count",
+    [
+        pytest.param(n, marks=machine("pcie-x16", gpus=n, pcie=[6, 16], skew=0.0003))
+        for n in (1, 2, 8, 16)
+    ],
 )
 def test_every_cell_of_every_case_has_the_speed_of_its_own_direction(sim, count):
-    for name, matrix in measure_all().items():
+    for name, matrix in measure_all(size=4096).items():
         assert {len(matrix.rows), len(matrix.columns)} <= {1, count}
         for cell in cells(matrix):
             due = expected(name, number(cell.src), number(cell.dst), sim.machine)
@@ -82,7 +85,8 @@ def test_every_cell_of_every_case_has_the_speed_of_its_own_direction(sim, count)
             assert back == pytest.approx(due[1] or 0, rel=1e-4), (name, cell)
             assert cell.verification
             short = count == 16 and "all" in (cell.src, cell.dst) and "total" not in name
-            assert ["left out" in w for w in cell.result.warnings] == [True] * short, (name, cell)
+            assert any("left out" in w for w in cell.result.warnings) == short, (name, cell)
+            assert not any("flows did not" in w or "turns" in w for w in cell.result.warnings)
     assert sim.count("calls") == 0  # CUDA was never started here
 
 
@@ -177,11 +181,51 @@ def test_a_fast_flow_keeps_its_load_on_until_the_slow_one_is_done():
     assert found["cpu", 0].result.warnings == ()
 
 
+@machine(gpus=3, from_host_gbps=[24, 0.8, 24])
+def test_one_very_slow_gpu_does_not_drag_the_others_figures_down():
+    each, total = measure_all(["host_to_all_memcpy_ce", "host_to_all_total_ce"]).values()
+    assert each.to_numpy()[0] == pytest.approx([24, 0.8, 24])
+    assert total.at(0, 0).result.gbps == pytest.approx(48.8)
+    assert "less than the full load" in total.at(0, 0).result.warnings[0]
+
+
+@machine(gpus=2, peer_gbps=[[0, 5], [20, 0]])
+def test_each_direction_of_a_bidirectional_total_has_its_own_time():
+    cell = gm.matrix("all_to_one_bidirectional_write_ce")["all", 0]
+    assert (cell.result.gbps, cell.reverse.gbps) == pytest.approx((20, 5))
+    assert (cell.result.warnings, "only 25%" in cell.reverse.warnings[0]) == ((), True)
+
+
+@machine(gpus=2, faults=[{"kind": "zeros", "paths": [[0, 1]]}])
+def test_the_sound_direction_of_a_pair_is_not_blamed():
+    found = gm.matrix("device_to_device_bidirectional_memcpy_write_ce")
+    assert (found[0, 1].status, found[1, 0].status, found[1, 0].total_gbps) == (
+        "corrupt",
+        "ok",
+        None,
+    )
+    assert "1 other flow" in found[1, 0].result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(kind, marks=machine(gpus=3, faults=[{"kind": kind, "paths": [["cpu", 1]]}]))
+        for kind in ("error", "crash")
+    ],
+)
+def test_a_gpu_that_fails_in_a_crowd_costs_only_its_cell(kind):
+    found = gm.matrix("host_to_all_memcpy_ce")
+    assert [cell.status for cell in cells(found)] == ["ok", "failed", "ok"]
+    assert "cuda:1 failed" in found["cpu", 2].result.warnings[0]
+    assert "restart" not in found["cpu", 1].reason
+
+
 @machine(copy_engines=1)
 def test_flows_that_take_turns_are_timed_as_one():
     cell = gm.matrix("host_to_device_bidirectional_memcpy_ce")["cpu", 0]
     assert cell.total_gbps == pytest.approx(2 / (1 / 24 + 1 / 26))
-    assert "side by side" in cell.result.warnings[0]
+    assert "took turns" in cell.result.warnings[0]
 
 
 @machine("h100-x8")

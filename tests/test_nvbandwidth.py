@@ -109,6 +109,11 @@ def test_a_mismatch_exits_1_and_the_rest_is_still_measured(run):
     assert run("-t 20 -F perf").stdout.endswith("&&&& nvbandwidth test FAILED\n")
 
 
+@machine(faults=[{"kind": "zeros", "paths": [["cpu", 0]], "every": 10}])
+def test_a_test_that_is_listed_again_is_run_again(run):
+    assert (run("-i 3 -t 0 0").exit_code, run("-i 3 -t 0 0 0").exit_code) == (0, 1)
+
+
 @machine(gpus=3)
 def test_the_other_flags(run):
     first, _, third = (device.uuid for device in gm.devices())

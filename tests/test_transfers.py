@@ -76,6 +76,7 @@ def test_what_cannot_be_done_is_refused():
         (partial(gm.copy, "cpu", 0, pinned=False, engine="sm"), "pageable"),
         (partial(gm.copy, "cpu", 0, initiator="src"), "the GPU does the work"),
         (partial(gm.copy, "cpu", 0, route="staged"), "both ends must be GPUs"),
+        (partial(gm.copy, route="staged", pinned=False), "through pinned memory"),
         (partial(gm.read, "cpu", memory=0), "cannot touch"),
     ):
         with pytest.raises(gm.UnsupportedError, match=words):
@@ -161,7 +162,7 @@ def test_host_memory_goes_to_each_gpus_own_node_or_says_that_it_may_not_have(mon
     monkeypatch.setattr(pci, "numa_node", {"f000:01:00.0": None, "f000:02:00.0": 777}.get)
     bound, bind = [], cpu_owner.CpuOwner._bind
     monkeypatch.setattr(HostEnd, "_bind", lambda *a, **k: bound.append(a[1]) or bind(*a, **k))
-    assert (gm.copy("cpu", 0).warnings, bound) == ((), [None])
+    assert ("spread over" in gm.copy("cpu", 0).warnings[0], bound) == (True, [None])
     found = gm.copy("cpu", 1)  # this kernel has no such node, and so refuses the binding
     assert bound[1:] == [777, None]
     assert "may not be on NUMA node 777" in found.warnings[0]

@@ -95,7 +95,12 @@ def _measure(
     function: Callable[..., gpumicro.Bandwidth | gpumicro.Latency], as_json: bool, **options: object
 ) -> None:
     with output.expected_errors(), output.progress_bar(function.__name__):
-        result = function(**options)
+        job = partial(function, **options)
+        if options.get("dst") or options.get("memory"):  # a bad link can hang for good
+            with Runner(None) as runner:
+                result = runner.call(job)
+        else:
+            result = job()
     output.show(result, lambda width: terminal.measurement(result), as_json)
 
 
@@ -217,7 +222,7 @@ def links(
             listed = {case.name: tables.listing(case) for case in chosen}
             output.show(listed, lambda width: tables.catalogue(listed), as_json)
             return
-        with output.progress_bar("starting") as progress, Runner(timeout_s) as runner:
+        with output.progress_bar("starting") as progress, Runner(timeout_s, wind_up=True) as runner:
             matrices = Matrices(runner, device or None, options)
             done, total = itertools.count(), matrices.count_cells(chosen)
 
@@ -225,7 +230,11 @@ def links(
                 progress(next(done), total, tables.describe(case))
 
             found = [matrices.measure(case, partial(step, case)) for case in chosen]
-    output.show({"matrices": found}, lambda width: tables.tables(found, width), as_json)
+    output.show(
+        {"matrices": found}, lambda width: tables.tables(found, width), as_json, least_width=40
+    )
+    if runner.interrupted:
+        raise typer.Exit(output.INTERRUPTED)
     statuses = {cell.status for matrix in found for row in matrix.cells for cell in row}
     raise typer.Exit(output.exit_status(["not-run"] if statuses == {"unsupported"} else statuses))
 

@@ -82,8 +82,10 @@ def _run(given: argparse.Namespace) -> int:
     pair = [names.spell(gpu, "--pair") for gpu in given.pair or ()]
     style = formats.Style(given.useMean, given.verbose, given.perfFormatter)
     done: list[Matrix] = []
-    with Runner(None) as runner:
+    with Runner(None, wind_up=True) as runner:
         matrices = Matrices(runner, None, options, near=not given.disableAffinity)
+        if runner.interrupted:
+            return output.INTERRUPTED
         in_pair = _pair_filter(pair, matrices.devices)
         machine = _machine(runner, matrices.devices)
         _write(formats.machine_text(machine) * (given.format != "json"))
@@ -94,12 +96,14 @@ def _run(given: argparse.Namespace) -> int:
             )
             done.append(matrices.measure(case, wanted=in_pair if case.is_pairwise else None))
             _report(done[-1], given.format, style)
+            if runner.interrupted:
+                break
     status = output.exit_status(cell.status for m in done for row in m.cells for cell in row)
     if given.format == "json":
         _write(formats.document(_PROGRAM, machine, done, style))
     else:
         _write(_verdict(status == 0) if given.format == "perf" else formats.CLOSING)
-    return status
+    return output.INTERRUPTED if runner.interrupted else status
 
 
 def _chosen(tests: list[str] | None, prefixes: list[str] | None) -> list[Case]:

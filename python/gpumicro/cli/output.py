@@ -10,6 +10,7 @@ from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from gpumicro.diagnose.survey import status_of
+from gpumicro.measure.runner import Lost
 from gpumicro.render import parts, terminal
 from gpumicro.results.errors import CorruptionError, GpumicroError
 from gpumicro.results.record import plain
@@ -29,12 +30,15 @@ def exit_status(statuses: Iterable[str]) -> int:
     return next((code for status, code in _BY_SEVERITY.items() if status in seen), 0)
 
 
-def show(result: object, render: Callable[[int], RenderableType], as_json: bool) -> None:
-    """`render` is given the terminal's width."""
+def show(
+    result: object, render: Callable[[int], RenderableType], as_json: bool, *, least_width: int = 80
+) -> None:
+    """`render` is given the width. A narrower terminal wraps the lines, and so cuts no figure."""
     if as_json:
         print(json.dumps(plain(result), indent=2, allow_nan=False))
     else:
         console = Console(highlight=False)
+        console.width = max(console.width, least_width)
         with console.capture() as captured:
             console.print(render(console.width))
         print("\n".join(line.rstrip() for line in captured.get().splitlines()))
@@ -51,11 +55,11 @@ def expected_errors() -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
-    except (GpumicroError, ValueError) as error:
+    except (GpumicroError, Lost, ValueError) as error:
         complain(f"gpumicro: {error}")
         if isinstance(error, CorruptionError):
             Console(stderr=True).print(terminal.damage(error.verification))
-        status = status_of(error) if isinstance(error, GpumicroError) else "not-run"
+        status = status_of(error) if isinstance(error, GpumicroError | Lost) else "not-run"
         # A single measurement that cannot be run was asked for wrongly.
         raise typer.Exit(BAD_INPUT if status == "not-run" else exit_status([status])) from None
 

@@ -70,7 +70,7 @@ def read(
         candidates = at.variants(access.pattern, size)
         winner, latency = at.measure(trial, candidates, state=state, passes=passes)
         nbytes = access.nbytes(size)
-        cached = not cold and access.touched(size) < PAST_CACHE * worker.cache_bytes
+        cached = not (cold or at.linked) and access.touched(size) < PAST_CACHE * worker.cache_bytes
         return Bandwidth(
             operation="read",
             engine=winner.engine,

@@ -1,10 +1,10 @@
 """The cases, as rows of one table. Each says which flows make up each cell of its matrix."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from gpumicro.measure.flows import Mode
+from gpumicro.measure.rig import Mode
 
 # A place is a position in the list of GPUs, or one of these. EACH is a row or column for each GPU.
 HOST, ALL, EACH = -1, -2, -3
@@ -59,8 +59,8 @@ class Case:
         rows, columns = ([*range(count)] if end == EACH else [end] for end in (self.src, self.dst))
         return rows, columns
 
-    def plan(self, src: int, dst: int, count: int) -> Plan | str:
-        """How to measure a cell, or why it has nothing to measure."""
+    def plan(self, src: int, dst: int, count: int, without: Container[int] = ()) -> Plan | str:
+        """How to measure a cell, or why it has nothing to measure. A crowd omits `without`."""
         if self.is_local:
             run = Run(self.job, self.engine, (Path(src, src, src),), "whole")
             return Plan(run, (0,), ()) if src == dst else "this case stays within one GPU"
@@ -69,7 +69,8 @@ class Case:
             return "a GPU is not its own peer" if count > 1 else "it takes two GPUs"
         load = forward
         if self.crowd:
-            load = list(self._paths(*((HOST, ALL) if src == HOST else (ALL, HOST)), count))
+            every = self._paths(*((HOST, ALL) if src == HOST else (ALL, HOST)), count)
+            load = [path for path in every if path.worker not in without]
         paths = {*load, *(self._path(path.dst, path.src) for path in load if self.both)}
 
         def nearest_first(path: Path) -> tuple[int, ...]:

@@ -62,6 +62,8 @@ def copy(
         )
     direct = can_reach(worker, source) and can_reach(worker, destination)
     if len(gpus) == 2 and (route == "staged" or (route == "auto" and not direct)):
+        if not pinned:
+            raise UnsupportedError("a staged copy goes through pinned memory, got pinned=False")
         legs = [Flow(gpus[0], HostMemory(), gpus[0]), Flow(HostMemory(), gpus[1], gpus[1])]
         return flows.run(legs, engine, options, "staged").total()
     only = Flow(source, destination, worker)

@@ -20,6 +20,11 @@ class HostEnd(CpuOwner):
 
     def __init__(self, memory: HostMemory, node: int | None, gpu: Device, pinned: bool) -> None:
         super().__init__(HostMemory(node), for_gpu=True)
+        if node is None and len(host.numa_nodes()) > 1:
+            self.warnings.append(
+                "the host memory is spread over the NUMA nodes, as none is known to be the GPU's"
+                " own; copy() can name one, such as 'cpu:0'"
+            )
         self.name = label(memory)
         self.pinned = pinned
         self._named = memory.node is not None

@@ -1,8 +1,10 @@
 """A case, measured cell by cell in a child process."""
 
+import contextlib
 import difflib
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 from gpumicro.measure import jobs, places
@@ -64,6 +66,7 @@ class Matrices:
         self._runner, self._near = runner, near
         self._outcomes: dict[tuple[Run, Options], jobs.Outcome | Exception] = {}
         self._losses: Counter[tuple[Run, Options]] = Counter()
+        self._measured: set[Case] = set()
         self.options = options
         self.devices: list[Device] = []
         self._cut_off: Lost | None = None
@@ -84,6 +87,10 @@ class Matrices:
     ) -> Matrix:
         """`progress` is called before each cell."""
         rows, columns = case.sides(len(self._labels))
+        if case in self._measured:  # asked for again, as a soak test does
+            self._outcomes, self._losses, self._measured = {}, Counter(), set()
+        self._measured.add(case)
+        broken = self._broken_gpus(case) if case.crowd else []
 
         def cell(src: int, dst: int) -> Cell:
             progress()
@@ -92,11 +99,14 @@ class Matrices:
                 return made(status="not-run", reason=str(self._cut_off))
             if wanted and not wanted(src, dst):
                 return made(status="unsupported", reason="it was not asked for")
-            plan = case.plan(src, dst, len(self.devices))
+            alone = max(src, dst) in broken
+            plan = replace(case, crowd=case.crowd and not alone).plan(
+                src, dst, len(self.devices), broken
+            )
             if isinstance(plan, str):
                 return made(status="unsupported", reason=plan)
             try:
-                return self._fill(made, plan)
+                return self._fill(made, case, plan, broken)
             except (GpumicroError, Lost, ValueError) as error:
                 found = error.verification if isinstance(error, CorruptionError) else None
                 return made(status=status_of(error), reason=str(error), verification=found)
@@ -117,12 +127,34 @@ class Matrices:
     def _label(self, position: int) -> str:
         return {HOST: "cpu", ALL: "all"}.get(position) or self._labels[position]
 
-    def _fill(self, made: Callable[..., Cell], plan: Plan) -> Cell:
+    def _broken_gpus(self, case: Case) -> list[int]:
+        """If the run of all GPUs fails, those that also fail alone: the rest can run without."""
+
+        def fails(tried: Case, gpu: int) -> bool:
+            src, dst = (HOST, gpu) if case.src == HOST else (gpu, HOST)
+            plan = tried.plan(src, dst, len(self.devices))
+            assert isinstance(plan, Plan)
+            for _ in range(_TRIES):
+                with contextlib.suppress(GpumicroError, Lost, ValueError):
+                    self._outcome(plan.run)
+                    return False
+            return True
+
+        if len(self.devices) < 2 or not fails(case, 0):
+            return []
+        return [gpu for gpu in range(len(self.devices)) if fails(replace(case, crowd=False), gpu)]
+
+    def _fill(self, made: Callable[..., Cell], case: Case, plan: Plan, broken: list[int]) -> Cell:
         outcome = self._outcome(plan.run)
         if not isinstance(outcome, Transfers):
             return made(status="ok", result=outcome, verification=outcome.verification)
-        result = outcome.total(plan.forward)
-        reverse = outcome.total(plan.reverse) if plan.reverse else None
+        if broken:
+            absent = f"{', '.join(map(self._label, broken))} failed, and took no part in the load"
+            outcome = replace(outcome, warnings=(*outcome.warnings, absent))
+        result, reverse = outcome.total(plan.forward), None
+        # Wrong data in the other direction is this cell's to report, unless it has a cell too.
+        with contextlib.suppress(*[CorruptionError] * case.is_pairwise):
+            reverse = outcome.total(plan.reverse) if plan.reverse else None
         return made(status="ok", result=result, reverse=reverse, verification=result.verification)
 
     def _outcome(self, run: Run) -> jobs.Outcome:

@@ -5,11 +5,12 @@ on copying pieces to a spare buffer, untimed, until the slowest is done.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 PIECES = 8  # a piece is this fraction of the timed copy
-_MOST_PIECES = 16 * PIECES
+FIRST_PIECES = 2
+_MOST_PIECES = 16 * PIECES  # all are queued behind the gate, and a stream's queue is short
+_MARGIN = 1.25  # for the next sample's flows to be faster or slower than this one's
 _COVERED = 0.98  # of the slowest flow's time, for which every other must stay busy
 _STALLED = 1.25  # a flow that takes this much longer than its own pace predicts was made to wait
 _LAUNCH_S = 10e-6
@@ -22,22 +23,22 @@ class Pace(NamedTuple):
     busy_s: float
     pieces: int
 
+    @property
+    def stalled(self) -> bool:
+        expected_s = self.timed_s * (1 + self.pieces / PIECES)
+        return self.busy_s > _STALLED * expected_s + self.pieces * _LAUNCH_S
 
-def ran_together(flows: Sequence[Pace], late_s: float) -> bool:
+    def covers(self, slowest_s: float) -> bool:
+        return self.busy_s >= _COVERED * slowest_s
+
+    def pieces_to_cover(self, slowest_s: float) -> int:
+        """Never fewer than now, so that noise cannot undo what an earlier sample taught."""
+        if self.covers(slowest_s):
+            return self.pieces
+        needed = math.ceil(PIECES * (_MARGIN * slowest_s / max(self.timed_s, 1e-9) - 1))
+        return min(max(needed, 2 * self.pieces), _MOST_PIECES)
+
+
+def started_together(late_s: float, slowest_s: float) -> bool:
     """`late_s` is by how much the whole run outlasted its longest flow."""
-    slowest = max(flow.timed_s for flow in flows)
-    started_together = late_s <= 0.05 * slowest + 5 * _LAUNCH_S
-    return started_together and all(
-        _COVERED * slowest
-        <= flow.busy_s
-        <= _STALLED * flow.timed_s * (1 + flow.pieces / PIECES) + flow.pieces * _LAUNCH_S
-        for flow in flows
-    )
-
-
-def pieces_to_cover(flow: Pace, slowest_s: float) -> int:
-    """How many pieces, at the flow's own pace, last a little longer than the slowest flow."""
-    needed = math.ceil(PIECES * (1.03 * slowest_s / max(flow.timed_s, 1e-9) - 1))
-    if flow.busy_s < _COVERED * slowest_s:  # its pieces went faster than its copy
-        needed = max(needed, flow.pieces + 1 + flow.pieces // 2)
-    return min(max(needed, 1), _MOST_PIECES)
+    return late_s <= 0.05 * slowest_s + 5 * _LAUNCH_S

@@ -18,6 +18,7 @@ from typing import Literal, TypeVar, cast
 from gpumicro.measure import arguments, pulse
 from gpumicro.measure.pulse import Pulse
 from gpumicro.results.errors import CudaError, UnsupportedError
+from gpumicro.system import cuda_errors
 
 T = TypeVar("T")
 
@@ -27,6 +28,7 @@ _START = (
 )
 _ENVIRONMENT = {
     "CUDA_DEVICE_MAX_CONNECTIONS": "32",  # or streams past the eighth queue behind the others
+    "CUDA_LAUNCH_BLOCKING": "0",
     "OPENBLAS_NUM_THREADS": "1",  # numpy's threads spin for a while after they start
 }
 _DYING_S = 5.0
@@ -42,9 +44,14 @@ class Lost(Exception):
 
 
 class Runner(contextlib.AbstractContextManager["Runner"]):
-    """Starts a child when one is needed, and again after one is lost. Use it from one thread."""
+    """Starts a child when one is needed, and again after one is lost. Use it from one thread.
 
-    def __init__(self, timeout_s: object) -> None:
+    With `wind_up`, Ctrl-C acts as the deadline does, so that what was measured can be shown.
+    """
+
+    def __init__(self, timeout_s: object, *, wind_up: bool = False) -> None:
+        self.interrupted = False
+        self._wind_up = wind_up
         self._timeout_s = (
             math.inf if timeout_s is None else arguments.duration("timeout_s", timeout_s)
         )
@@ -56,9 +63,19 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
 
     def call(self, job: Callable[[], T]) -> T:
         """The job's result. Raises the job's error, or Lost."""
-        outcome = self._ask(job)
+        if self.interrupted:
+            raise Lost("not-run", "it was interrupted")
+        try:
+            outcome = self._ask(job)
+        except KeyboardInterrupt:
+            if not self._wind_up:
+                raise
+            self.interrupted = True
+            raise Lost("not-run", "it was interrupted" + self._stop()) from None
         if isinstance(outcome, CudaError):  # not every error that ruins a context says so
             self._stop()
+            message = str(outcome).replace(cuda_errors.RESTART, "")
+            raise CudaError(message, outcome.code, outcome.device)
         if isinstance(outcome, Exception):
             raise outcome
         return cast(T, outcome)
@@ -87,10 +104,11 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         return answer
 
     def _patience(self, sign: Pulse) -> float:
-        """One hang may take a quarter of the whole deadline, so that the rest still gets done."""
+        """A short deadline shortens the fixed part of the wait, so that the rest gets done."""
         if sign.starting:
             return sign.seconds
-        return min(sign.seconds, max(self._timeout_s / 4, _LEAST_PATIENCE_S))
+        for_bytes = sign.seconds - pulse.WORKING.seconds
+        return min(sign.seconds, for_bytes + max(self._timeout_s / 4, _LEAST_PATIENCE_S))
 
     def _stop(self) -> str:
         """Ends the child. Returns a remark if it would not die."""
@@ -129,7 +147,7 @@ class _Child:
                         stdout=self._log,
                         stderr=self._log,
                         pass_fds=[theirs.fileno()],
-                        env=_ENVIRONMENT | dict(os.environ),
+                        env=dict(os.environ) | _ENVIRONMENT,
                         start_new_session=True,
                     )
                 self._files = stack.pop_all()

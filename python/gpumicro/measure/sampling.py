@@ -22,6 +22,7 @@ class Timing(NamedTuple):
     gate_timed_out: bool = False
     words: Sequence[int] = ()  # what the timed work computed
     parts: Sequence[float] = ()  # the seconds of each flow
+    together: bool = True  # whether the flows ran side by side
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 
 from gpumicro.limits import links
 from gpumicro.measure.site import LOOPBACK
@@ -14,9 +15,10 @@ from gpumicro.results.units import counted
 from gpumicro.results.verification import Verification
 
 CONVENTION = "bytes copied"
+_MOSTLY = 0.9
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Transfer:
     """One flow's part in a run. With an `error` it has no figure."""
 
@@ -38,7 +40,10 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Transfers:
-    """If `own_times`, each flow was timed by itself under the others' load; else all as one."""
+    """If `own_times`, each flow was timed under the others' load, and a group's rates add up.
+
+    Otherwise a group is timed as one, until the last of its flows was done.
+    """
 
     flows: Sequence[Transfer]
     size: int = 0
@@ -61,7 +66,7 @@ class Transfers:
             raise asked[0].error or UnsupportedError("there was nothing to copy")
         times = np.array([flow.seconds for flow in chosen])
         # Rates of one run add up, and the time that gives their sum is the harmonic mean.
-        seconds = 1 / np.mean(1 / times, axis=0) if self.own_times else times[0]
+        seconds = 1 / np.mean(1 / times, axis=0) if self.own_times else times.max(axis=0)
         nbytes = self.size * (1 if self.staged else len(chosen))
         sources, destinations = (chosen[:1], chosen[-1:]) if self.staged else (chosen, chosen)
         src, dst = _one([f.src for f in sources]), _one([f.dst for f in destinations])
@@ -85,7 +90,7 @@ class Transfers:
                 link=shared.pop() if len(shared) == 1 else None,
                 samples_s=seconds,
                 method=self.method,
-                warnings=(*self.warnings, *[LOOPBACK] * loopback, *self._absences(asked)),
+                warnings=(*self.warnings, *[LOOPBACK] * loopback, *self._absences(asked, seconds)),
             ),
         )
 
@@ -95,10 +100,15 @@ class Transfers:
         legs = [link.gbps for flow in chosen if (link := flow.link) and link.gbps]
         return 1 / sum(1 / gbps for gbps in legs) if len(legs) == len(chosen) else None
 
-    def _absences(self, asked: Sequence[Transfer]) -> list[str]:
+    def _absences(self, asked: Sequence[Transfer], seconds: Sequence[float]) -> list[str]:
         found = []
         if left_out := [flow.error for flow in asked if flow.error]:
             found.append(f"{len(left_out)} of {len(asked)} flows were left out: {left_out[0]}")
+        others = [flow.seconds for flow in self.flows if flow.seconds and flow not in asked]
+        if others and not self.own_times:
+            share = median(map(max, zip(*others, strict=True))) / median(seconds)
+            if share < _MOSTLY:
+                found.append(f"the other direction ran for only {share:.0%} of this one's time")
         if damaged := sum(isinstance(flow.error, CorruptionError) for flow in self.flows):
             found.append(
                 f"the data of {counted(damaged, 'other flow')} in this run was wrong, so the load"

@@ -6,7 +6,7 @@ does the work, its arrow points against the data, and a local copy counts each b
 
 import json
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,24 +90,22 @@ def blocks(matrix: Matrix, style: Style) -> list[Block]:
     case = BY_NAME[matrix.case]
     unit = "-ns" if case.job == "latency" else "+GB/s"
 
-    def block(
-        suffix: str, word: str, *sides: Callable[[Cell], Bandwidth | Latency | None]
-    ) -> Block:
-        def value(cell: Cell) -> float | None:
-            results = [result for side in sides if (result := side(cell))]
-            return sum(_figure(result, style.mean) for result in results) if results else None
-
-        values = [list(map(value, row)) for row in _arranged(case, matrix)]
-        return Block(case.name + suffix, _caption(case, word), unit, values)
-
-    forward, reverse = (lambda cell: cell.result), (lambda cell: cell.reverse)
+    values = [
+        [_figure(cell.result, style.mean) if cell.result else None for cell in row]
+        for row in _arranged(case, matrix)
+    ]
     if not (case.both and case.is_pairwise):
-        return [block("", "", forward)]
+        return [Block(case.name, _caption(case, ""), unit, values)]
+    back = [list(column) for column in zip(*values, strict=True)]  # of the same run
+    total = [
+        [a and b and a + b for a, b in zip(*rows, strict=True)]
+        for rows in zip(values, back, strict=True)
+    ]
     verb = "read" if case.pull else "write"
+    parts = {f"{verb}1": values, f"{verb}2": back, "total": total}
     return [
-        block(f"_{verb}1", f"{verb.title()}1 ", forward),
-        block(f"_{verb}2", f"{verb.title()}2 ", reverse),
-        block("_total", "Total ", forward, reverse),
+        Block(f"{case.name}_{key}", _caption(case, f"{key.title()} "), unit, part)
+        for key, part in parts.items()
     ]
 
 

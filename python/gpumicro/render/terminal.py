@@ -26,7 +26,7 @@ def survey(found: Report, *, every_gpu: bool, width: int) -> RenderableType:
     own = [row for row in found.results if row.peer not in titles]
     for place in dict.fromkeys(row.device for row in own):
         rows = [row for row in own if row.device == place]
-        title = text(f"{place}  {titles.get(place, found.host)}", "bold")
+        title = text(f"{place}  {titles.get(place, found.host * place.startswith('cpu'))}", "bold")
         shown += [title, _ceilings(rows), *_notes(rows), Text()]
     if pairs := [row for row in found.results if row.peer in titles]:
         shown += [*_peers(pairs, list(titles), width), Text()]
@@ -51,6 +51,9 @@ def _peers(pairs: Sequence[Row], gpus: Sequence[str], width: int) -> Iterator[Re
     yield from parts.grid("row -> column", [gpu.removeprefix("cuda:") for gpu in gpus], rows, width)
     yield from map(indented, parts.legend(cells))
     yield from _notes(pairs, whole_names=True)
+    yield indented(
+        text("Pulls and SM copies can fail where these pass: run gpumicro links.", "dim")
+    )
 
 
 def measurement(result: Bandwidth | Latency) -> RenderableType:

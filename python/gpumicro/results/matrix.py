@@ -93,6 +93,8 @@ class Matrix(Record):
         for device in self.devices:
             if wanted in (known := names.spellings(device)):
                 wanted = known[0]
+        if not self.devices and labels == (ALL,):  # the deadline came before the GPUs were listed
+            return [0]
         if wanted not in labels:
             raise KeyError(f"{name} must be one of {', '.join(labels)}, got {wanted}")
         return [i for i, label in enumerate(labels) if label == wanted]

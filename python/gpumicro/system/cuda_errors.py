@@ -11,6 +11,7 @@ from gpumicro.results.errors import (
     UnsupportedError,
 )
 
+RESTART = " This process cannot use the GPU again: restart it."
 AFTER_FORK = (
     "CUDA cannot be used in a process that was forked after CUDA had started. Use the 'spawn' or"
     " 'forkserver' start method of multiprocessing."
@@ -65,7 +66,7 @@ def call_error(failure: Failure) -> GpumicroError:
     message = str(failure)
     fatal = failure.code in _FATAL
     if fatal:
-        message += " This process cannot use the GPU again: restart it."
+        message += RESTART
     if failure.code in _NO_KERNEL:
         built = f"{_core.architectures()} with CUDA {_version(_core.runtime_version())}"
         message = (
