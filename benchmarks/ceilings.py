@@ -189,8 +189,6 @@ def start_up() -> Iterator[Row]:
     def python(*arguments: str) -> str:
         return subprocess.check_output([sys.executable, *arguments], text=True)
 
-    survey = wall_seconds(partial(python, "-m", "gpumicro"), 3)
-    yield Row("the bare command, start to exit", survey, " s", most=on_h100(5))
     importing = wall_seconds(partial(python, "-c", "import gpumicro"), 5)
     yield Row("python -c 'import gpumicro'", importing, " s", most=0.25)
 

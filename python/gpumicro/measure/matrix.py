@@ -135,8 +135,14 @@ class Matrices:
             plan = tried.plan(src, dst, len(self.devices))
             assert isinstance(plan, Plan)
             for _ in range(_TRIES):
-                with contextlib.suppress(GpumicroError, Lost, ValueError):
+                try:
                     self._outcome(plan.run)
+                except Lost as lost:
+                    if lost.status == "not-run":  # the deadline is no GPU's fault
+                        return False
+                except (GpumicroError, ValueError):
+                    break
+                else:
                     return False
             return True
 

@@ -92,10 +92,9 @@ class Rig:
     def candidates(self, engine: str) -> list[Variant]:
         if not self.pinned and engine not in ("auto", "ce"):
             raise UnsupportedError(f"pageable memory needs the engine 'ce', got {engine!r}")
-        workers = self._workers
-        oldest = min(gpu.native.architecture for gpu in workers)
-        sharers = 1 if self.mode == "staged" else max(workers.values())
-        sm_count = min(gpu.device.sm_count for gpu in workers)
+        oldest = min(gpu.native.architecture for gpu in self._workers)
+        sharers = 1 if self.mode == "staged" else max(self._workers.values())
+        sm_count = min(gpu.device.sm_count for gpu in self._workers)
         every = variants.across_link(oldest, sm_count, sharers)
         return variants.by_engine(every, engine if self.pinned else "ce")
 
