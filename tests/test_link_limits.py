@@ -87,11 +87,12 @@ def test_a_gpus_numa_node(tmp_path, text, node):
 
 
 def test_a_flow_that_left_the_link_idle_gets_more_pieces_and_never_fewer():
-    idle, busy = Pace(0.5, 0.625, 2), Pace(0.9, 2.7, 16)
+    idle, busy = Pace(0, 0.5, 0.625, 2), Pace(0, 0.9, 2.7, 16)
     assert (idle.covers(1.0), idle.pieces_to_cover(1.0)) == (False, 12)
     assert (busy.covers(1.0), busy.pieces_to_cover(1.0)) == (True, 16)
 
 
 def test_a_stall_and_a_late_start_are_noticed():
-    assert (Pace(0.5, 1.05, 8).stalled, Pace(0.5, 1.5, 8).stalled) == (False, True)
+    paces = Pace(0, 0.5, 1.1, 8), Pace(0, 0.5, 1.5, 8), Pace(0, 0.5, 3, 32), Pace(0.5, 1, 1.1, 2)
+    assert [pace.stalled(1.0) for pace in paces] == [False, True, True, True]
     assert (started_together(0.01, 1.0), started_together(0.5, 1.0)) == (True, False)

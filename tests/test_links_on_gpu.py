@@ -12,7 +12,7 @@ import pytest
 import aliasing
 import gpumicro as gm
 from gpumicro import _core
-from gpumicro.measure import flows, jobs
+from gpumicro.measure import flows, jobs, variants
 from gpumicro.measure.cases import BY_NAME, HOST
 from gpumicro.measure.host_end import HostEnd
 from gpumicro.measure.options import Options
@@ -110,7 +110,7 @@ def test_sm_flows_of_one_gpu_run_side_by_side_and_full_grids_are_caught(monkeypa
         return any("flows" in warning for warning in found.warnings)
 
     assert not took_turns()
-    monkeypatch.setattr(flows.variants, "across_link", lambda *_: [Variant(threads=1024)])
+    monkeypatch.setattr(variants, "across_link", lambda *_: [Variant(threads=1024)])
     assert took_turns()
 
 

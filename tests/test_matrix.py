@@ -228,6 +228,12 @@ def test_flows_that_take_turns_are_timed_as_one():
     assert "took turns" in cell.result.warnings[0]
 
 
+@machine()
+def test_two_copies_that_queue_for_one_engine_do_not_add_up_to_twice_the_link():
+    found = gm.matrix("host_to_all_total_ce", devices=[0, 0]).at(0, 0).result
+    assert (found.gbps, "took turns" in found.warnings[0]) == (pytest.approx(24), True)
+
+
 @machine("h100-x8")
 def test_totals_carry_the_limit_of_the_ports_they_share():
     found = measure_all(["all_to_one_write_sm", "all_to_all_write_ce", "all_to_host_total_ce"])

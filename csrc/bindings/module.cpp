@@ -182,6 +182,7 @@ void bind_gpu(py::module_& m) {
       .def_readonly("seconds", &Sample::seconds)
       .def_readonly("gate_timed_out", &Sample::gate_timed_out)
       .def_readonly("words", &Sample::words)
+      .def_readonly("began", &Sample::began)
       .def_readonly("timed", &Sample::timed)
       .def_readonly("busy", &Sample::busy);
   py::class_<Work>(m, "Work");

@@ -84,6 +84,20 @@ void gather(const std::vector<Flow>& flows) {
   }
 }
 
+void time_each(const std::vector<Flow>& flows, Sample& result) {
+  std::map<int, const Flow*> earliest;
+  for (const Flow& flow : flows) {
+    const Flow*& known = earliest[flow.context().device()];
+    if (!known || known->seconds_until(flow.lane.start.get()) < 0) known = &flow;
+  }
+  for (const Flow& flow : flows) {
+    const Flow& base = *earliest[flow.context().device()];
+    result.began.push_back(base.seconds_until(flow.lane.start.get()));
+    result.timed.push_back(base.seconds_until(flow.lane.stop.get()));
+    result.busy.push_back(base.seconds_until(flow.lane.done.get()));
+  }
+}
+
 }  // namespace
 
 // Events of two devices cannot be compared, so the first flow's device times the whole: the others
@@ -121,10 +135,7 @@ Sample sample(const std::vector<Work>& works, bool gated, bool in_turn) {
   Sample result;
   result.seconds = first.seconds_until(several ? first.context().meeting() : first.lane.stop.get());
   result.gate_timed_out = gates.timed_out();
-  for (std::size_t i = 0; several && i < flows.size(); ++i) {
-    result.timed.push_back(flows[i].seconds_until(flows[i].lane.stop.get()));
-    result.busy.push_back(flows[i].seconds_until(flows[i].lane.done.get()));
-  }
+  if (several) time_each(flows, result);
   if (first.work.words) result.words = first.context().read_tally(queue, first.work.words);
   return result;
 }

@@ -13,8 +13,9 @@ struct Sample {
   double seconds = 0;           // from the common start until all the timed work was over
   bool gate_timed_out = false;  // if so, the times may include launch cost
   std::vector<u64> words;       // what the first work computed: a checksum, or an exact sum
-  // With several works, `seconds` includes their `after` steps, and each has its own two times:
-  std::vector<double> timed, busy;  // without its `after` step, and with it
+  // With several works, `seconds` includes their `after` steps, and each has its own times. These
+  // run from the first start on its device, as a start event can wait for a copy engine.
+  std::vector<double> began, timed, busy;  // until it began, was over, and its `after` step was
 };
 
 struct Work {

@@ -322,6 +322,9 @@ class Operands:
         ...
 class Sample:
     @property
+    def began(self) -> list[float]:
+        ...
+    @property
     def busy(self) -> list[float]:
         ...
     @property

@@ -12,21 +12,23 @@ FIRST_PIECES = 2
 _MOST_PIECES = 16 * PIECES  # all are queued behind the gate, and a stream's queue is short
 _MARGIN = 1.25  # for the next sample's flows to be faster or slower than this one's
 _COVERED = 0.98  # of the slowest flow's time, for which every other must stay busy
-_STALLED = 1.25  # a flow that takes this much longer than its own pace predicts was made to wait
+_STALL = 0.3  # of the slowest flow's time. Of two that take turns, one waits for half of it
 _LAUNCH_S = 10e-6
 
 
 class Pace(NamedTuple):
     """One flow in one sample."""
 
+    began_s: float
     timed_s: float
     busy_s: float
     pieces: int
 
-    @property
-    def stalled(self) -> bool:
-        expected_s = self.timed_s * (1 + self.pieces / PIECES)
-        return self.busy_s > _STALLED * expected_s + self.pieces * _LAUNCH_S
+    def stalled(self, slowest_s: float) -> bool:
+        """Whether it was made to wait, before its copy or among its pieces."""
+        expected_s = self.timed_s * (1 + self.pieces / PIECES) + self.pieces * _LAUNCH_S
+        waited = self.busy_s > expected_s + _STALL * slowest_s
+        return waited or not started_together(self.began_s, slowest_s)
 
     def covers(self, slowest_s: float) -> bool:
         return self.busy_s >= _COVERED * slowest_s
@@ -40,5 +42,4 @@ class Pace(NamedTuple):
 
 
 def started_together(late_s: float, slowest_s: float) -> bool:
-    """`late_s` is by how much the whole run outlasted its longest flow."""
     return late_s <= 0.05 * slowest_s + 5 * _LAUNCH_S

@@ -135,11 +135,12 @@ class Rig:
                 sample.seconds, sample.gate_timed_out, parts=[sample.seconds] * len(self.legs)
             )
         late_s = sample.seconds - max(sample.timed)  # any of the flows may have started this late
+        queued_s = 0 if variant.engine == "ce" else max(sample.began)  # a GPU has few copy engines
         return Timing(
             sample.seconds,
             sample.gate_timed_out,
             parts=[seconds + late_s for seconds in sample.timed],
-            together=overlap.started_together(late_s, sample.seconds),
+            together=overlap.started_together(late_s + queued_s, sample.seconds),
         )
 
     def _under_load(self, variant: Variant) -> Timing:
@@ -173,7 +174,9 @@ class Rig:
         serial, wanted = self._taking_turns[variant], self._pieces[variant]
         pieces = [n * (leg.worker not in serial) for leg, n in zip(self.legs, wanted, strict=True)]
         sample = self._once(variant, True, pieces)
-        paces = dict(zip(self.legs, map(Pace, sample.timed, sample.busy, pieces), strict=True))
+        paces = dict(
+            zip(self.legs, map(Pace, sample.began, sample.timed, sample.busy, pieces), strict=True)
+        )
         last = {
             gpu: max(paces[leg].timed_s for leg in paces if leg.worker is gpu) for gpu in serial
         }
@@ -183,13 +186,13 @@ class Rig:
             return Timing(slowest, True, parts=parts), set()
         free = {leg: p for leg, p in paces.items() if not leg.damage and leg.worker not in serial}
         stalled = {
-            leg.worker for leg, p in free.items() if p.stalled and self._workers[leg.worker] > 1
+            leg.worker
+            for leg, p in free.items()
+            if p.stalled(slowest) and self._workers[leg.worker] > 1
         }
-        together = (
-            not stalled
-            and all(pace.covers(slowest) for pace in free.values())
-            and overlap.started_together(sample.seconds - max(sample.busy), slowest)
-        )
+        together = not stalled and all(pace.covers(slowest) for pace in free.values())
+        if not overlap.started_together(late_s := sample.seconds - max(sample.busy), slowest):
+            together, parts = False, [seconds + late_s for seconds in parts]
         self._pieces[variant] = [
             free[leg].pieces_to_cover(slowest) if leg in free else count
             for leg, count in zip(self.legs, wanted, strict=True)

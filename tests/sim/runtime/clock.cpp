@@ -20,10 +20,22 @@ std::vector<cudaStream_t> needed_by(cudaStream_t stream) {
   return found;
 }
 
-bool finish_front(cudaStream_t stream) {
+// As on an H100, the event ahead of a copy waits with it for a copy engine that is in use.
+bool waits_for_engine(cudaStream_t stream, const std::vector<cudaStream_t>& streams) {
+  if (!stream->steps.front().passes || stream->steps.size() < 2) return false;
+  const std::string& engine = stream->steps[1].excludes;
+  if (engine.rfind("ce", 0) != 0 || stream->copied) return false;
+  return std::any_of(streams.begin(), streams.end(), [&](cudaStream_t other) {
+    return !other->steps.empty() && other->steps.front().excludes == engine;
+  });
+}
+
+bool finish_front(cudaStream_t stream, const std::vector<cudaStream_t>& streams) {
   if (stream->steps.empty()) return false;
   const Step& step = stream->steps.front();
   if (step.bytes > 0 || (step.waits_for && !step.waits_for->passed)) return false;
+  if (waits_for_engine(stream, streams)) return false;
+  stream->copied = step.excludes.rfind("ce", 0) == 0;
   if (step.effect && world.sticky == cudaSuccess) step.effect();
   if (step.passes) *step.passes = {stream, true, world.now};
   stream->steps.pop_front();
@@ -73,7 +85,7 @@ void drain(cudaStream_t stream) {
     for (bool moved = true; moved;) {
       moved = false;
       for (const cudaStream_t each : streams) {
-        while (finish_front(each)) moved = true;
+        while (finish_front(each, streams)) moved = true;
       }
     }
     if (stream->steps.empty()) return;

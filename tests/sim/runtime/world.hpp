@@ -115,6 +115,7 @@ struct Access {
 struct CUstream_st {
   int device;
   std::deque<sim::Step> steps{};
+  bool copied = false;  // its last step ran on a copy engine
 };
 
 struct CUevent_st {
