@@ -41,7 +41,7 @@ def pytest_pyfunc_call(pyfuncitem):
             [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", pyfuncitem.nodeid],
             cwd=pyfuncitem.config.rootpath,
             env=os.environ
-            | machine.environment(path, simulated_module())
+            | machine.environment(path, folder, simulated_module())
             | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
             capture_output=True,
             text=True,

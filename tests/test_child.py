@@ -120,7 +120,7 @@ def test_what_the_deadline_cuts_off_is_not_run():
         assert "deadline" in found[1, 0].reason
     assert gm.matrix(PAIRS, timeout_s=1e-6)[0, 1].status == "not-run"
     report = gm.survey(timeout_s=1e-6)
-    assert (report.status, len(report.unchecked), children(os.getpid())) == ("inconclusive", 1, [])
+    assert (report.status, len(report.unchecked), children(os.getpid())) == ("inconclusive", 2, [])
 
 
 @machine(faults=[{"kind": "crash", "call": "cudaGetDeviceCount"}])
@@ -128,7 +128,7 @@ def test_a_driver_that_crashes_at_the_start_is_an_error_here_and_no_crash():
     with pytest.raises(gm.NoDeviceError, match="Segmentation fault"):
         gm.matrix(PAIRS)
     report = gm.survey()
-    assert (report.status, {row.device for row in report.results}) == ("inconclusive", {"cpu"})
+    assert (report.status, {row.device for row in report.results}) == ("fail", {"cpu"})
 
 
 def slow_and_steady():

@@ -28,7 +28,7 @@ def test_with_no_gpu_the_survey_measures_the_host(command):
 def test_an_unusable_gpu_says_why_and_exits_3(command):
     done = command()
     assert (done.exit_code, done.stdout.count("GB/s")) == (3, 3)
-    assert "nvidia-fabricmanager" in done.stdout
+    assert "error fabric-manager" in done.stdout
     assert (command("links").exit_code, command("-d", "0").exit_code) == (3, 3)
 
 
@@ -61,7 +61,7 @@ def at_the_chase(**fault):
 def test_a_failure_costs_one_row_and_sets_the_status(command, row, status, code):
     done = command("--json", "--timeout", "12")
     report = json.loads(done.stdout)
-    assert (done.exit_code, report["status"]) == (code, "fail" if code == 1 else "inconclusive")
+    assert (done.exit_code, report["status"]) == (code, "inconclusive" if code == 4 else "fail")
     assert [(r["name"], r["status"]) for r in report["results"] if not r["result"]] == [
         (row, status)
     ]

@@ -12,7 +12,7 @@ import gpumicro as gm
 from gpumicro.cli.app import app
 
 REPOSITORY = Path(__file__).parent.parent
-LAYERS = ["results", "limits", "system", "measure", "diagnose", "render", "cli"]
+LAYERS = ["results", "limits", "system", "rules", "measure", "diagnose", "render", "cli"]
 
 
 def signature(function):

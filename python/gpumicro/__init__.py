@@ -3,6 +3,8 @@
 The names in `__all__` are the public API. The subpackages are private.
 """
 
+from gpumicro.diagnose.doctor import check_p2p, doctor
+from gpumicro.diagnose.snapshot import snapshot
 from gpumicro.diagnose.survey import survey
 from gpumicro.measure.bandwidth import read, write
 from gpumicro.measure.cases import cases
@@ -23,10 +25,12 @@ from gpumicro.results.errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from gpumicro.results.finding import Finding
 from gpumicro.results.latency import Latency
 from gpumicro.results.link import Link
 from gpumicro.results.matrix import Cell, Matrix
 from gpumicro.results.report import Report, Row
+from gpumicro.results.snapshot import GpuFacts, LogLine, PciNode, Snapshot
 from gpumicro.results.sweep import Point, Sweep
 from gpumicro.results.verification import BadRange, BadWord, Verification
 from gpumicro.system.cuda import devices
@@ -42,23 +46,30 @@ __all__ = [
     "CudaError",
     "Device",
     "Dot",
+    "Finding",
+    "GpuFacts",
     "GpumicroError",
     "Latency",
     "Link",
+    "LogLine",
     "Matrix",
     "NoDeviceError",
     "OutOfMemoryError",
+    "PciNode",
     "Point",
     "Report",
     "Row",
+    "Snapshot",
     "Sweep",
     "UnsupportedError",
     "Verification",
     "cases",
+    "check_p2p",
     "check_pattern",
     "clear_pattern",
     "copy",
     "devices",
+    "doctor",
     "dot",
     "fill_pattern",
     "flush_l2",
@@ -66,6 +77,7 @@ __all__ = [
     "matrix",
     "read",
     "release",
+    "snapshot",
     "survey",
     "sweep",
     "write",

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sim import build
+from sim import build, files
 
 HOST = -1
 _KINDS = ("dropped", "zeros", "ones", "flips", "misdirected", "error", "hang", "crash")
@@ -24,6 +24,7 @@ class Fault:
     call: str = ""
     device: int = -1
     code: int = 700
+    log: str = ""
 
     def __post_init__(self):
         if self.kind not in _KINDS:
@@ -60,7 +61,32 @@ class Machine:
     peer_gbps: object = 20
     port_gbps: float = 1000
     skew: float = 0
+    far_node_gbps: float = 1000
+    driver: str = "580.65.06"
+    cuda_version: int = 13000
+    max_pcie: list = None
+    nvml_says: dict = field(default_factory=dict)
+    cpu: str = "amd"
+    virtual_machine: bool = False
+    root: bool = True
+    iommu: str = ""
+    gpus_per_switch: int = 1
+    acs: str = "off"
+    bar1_mib: int = 65536
+    numa_nodes: int = 1
+    allowed_cpus: str = "0-255"
+    lost_gpus: int = 0
+    kernel_log: list = field(default_factory=list)
     faults: list = field(default_factory=list)
+
+    def __post_init__(self):
+        self.max_pcie = self.max_pcie or self.pcie_of(0)
+
+    def pcie_of(self, gpu):
+        return self.pcie[gpu] if isinstance(self.pcie[0], list) else self.pcie
+
+    def node_of(self, gpu):
+        return gpu * self.numa_nodes // (self.gpus + self.lost_gpus)
 
     @staticmethod
     def read(path):
@@ -76,21 +102,25 @@ class Machine:
             found = _entry(_entry(self.peer_gbps, src), dst)
         return found and found * (1 - self.skew * ((src + 1) * (self.gpus + 1) + dst + 1))
 
-    def load_into(self, runtime):
+    def load_into(self, runtime, log):
         u64, double = ctypes.c_uint64, ctypes.c_double
-        for _ in range(self.gpus):
+        runtime.sim_set_host(self.cuda_version, double(self.far_node_gbps), str(log).encode())
+        for gpu in range(self.gpus):
             runtime.sim_add_device(
                 f"SIMULATED {self.name}".encode(),
                 *(self.compute_capability, self.copy_engines, self.most_peers),
                 *(u64(self.memory_mib << 20), u64(64 << 10), double(self.port_gbps)),
-                *(self.can_register, self.coherent_host_link),
+                *(self.can_register, self.coherent_host_link, self.node_of(gpu)),
             )
         for src in range(HOST, self.gpus):
             for dst in range(HOST, self.gpus):
                 if gbps := self.gbps(src, dst):
                     runtime.sim_set_gbps(src, dst, double(gbps))
         for fault in (Fault(**keys) for keys in self.faults):
-            words = [word.encode() for word in (fault.kind, fault.engine, fault.access, fault.call)]
+            words = [
+                word.encode()
+                for word in (fault.kind, fault.engine, fault.access, fault.call, fault.log)
+            ]
             numbers = [u64(number) for number in (fault.after, fault.length, fault.every)]
             for ends in fault.ends(self.gpus):
                 runtime.sim_add_fault(*words, *ends, fault.code, *numbers)
@@ -107,13 +137,18 @@ def find(name):
     return Path(name).resolve()
 
 
-def environment(path, module=None):
-    """The variables that put a Python process, and its children, on the machine."""
+def environment(path, root, module=None):
+    """The variables that put a Python process, and its children, on the machine.
+
+    Its files are written into the folder `root`.
+    """
+    files.write(Machine.read(path), root)
     folders = build.HERE / "startup", build.HERE.parent, build.REPOSITORY / "python"
     return {
         "PYTHONPATH": os.pathsep.join(
             [*map(str, folders), *filter(None, [os.getenv("PYTHONPATH")])]
         ),
         "GPUMICRO_SIM_MACHINE": str(path),
+        "GPUMICRO_SIM_ROOT": str(root),
         "GPUMICRO_SIM_MODULE": str(module or build.module()),
     }

@@ -4,11 +4,13 @@ from types import SimpleNamespace
 
 import pynvml
 
+from sim import files
+
 _NVLINK_MBPS = 25_000
 
 
 def install(machine):
-    addresses = [f"f000:{index + 1:02x}:00.0" for index in range(machine.gpus)]
+    addresses = [files.address(index) for index in range(machine.gpus)]
 
     def refuse(code=pynvml.NVML_ERROR_NOT_SUPPORTED):
         raise pynvml.NVMLError(code)
@@ -29,19 +31,50 @@ def install(machine):
     def far_address(gpu, link):
         return SimpleNamespace(domain=0xF000, bus=far_ends(gpu)[link] + 1, device=0)
 
+    def says(key, gpu, default=0):
+        found = machine.nvml_says.get(key, default)
+        return found[gpu] if isinstance(found, list) else found
+
+    def fabric(gpu, info):
+        info._obj.state = says("fabric_state", gpu, 3 if machine.nvlinks else 0)
+
+    def memory(gpu):
+        return SimpleNamespace(
+            total=machine.memory_mib << 20, free=says("free_mib", gpu, machine.memory_mib) << 20
+        )
+
     speed = SimpleNamespace(nvmlReturn=0, value=SimpleNamespace(uiVal=_NVLINK_MBPS))
     answers = {
         "nvmlInit": lambda: machine.nvml or refuse(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND),
         "nvmlShutdown": lambda: None,
-        "nvmlSystemGetDriverVersion": lambda: "SIMULATED",
+        "nvmlSystemGetDriverVersion": lambda: machine.driver,
         "nvmlDeviceGetHandleByPciBusId": handle,
-        "nvmlDeviceGetCurrentClocksEventReasons": lambda gpu: 0,
-        "nvmlDeviceGetCurrPcieLinkGeneration": lambda gpu: machine.pcie[0],
-        "nvmlDeviceGetCurrPcieLinkWidth": lambda gpu: machine.pcie[1],
+        "nvmlDeviceGetCurrentClocksEventReasons": lambda gpu: says("throttle_bits", gpu),
+        "nvmlDeviceGetCurrPcieLinkGeneration": lambda gpu: machine.pcie_of(gpu)[0],
+        "nvmlDeviceGetCurrPcieLinkWidth": lambda gpu: machine.pcie_of(gpu)[1],
         "nvmlDeviceGetNvLinkState": lambda gpu, link: link < len(far_ends(gpu)) or refuse(),
         "nvmlDeviceGetNvLinkRemoteDeviceType": lambda gpu, i: 2 * (far_ends(gpu)[i] is None),
         "nvmlDeviceGetNvLinkRemotePciInfo": far_address,
         "nvmlDeviceGetFieldValues": lambda gpu, fields: [speed] * len(fields),
+        "nvmlDeviceGetName": lambda gpu: f"SIMULATED {machine.name}",
+        "nvmlDeviceGetMemoryInfo": memory,
+        "nvmlDeviceGetBAR1MemoryInfo": lambda gpu: SimpleNamespace(
+            bar1Total=machine.bar1_mib << 20
+        ),
+        "nvmlDeviceGetMaxPcieLinkGeneration": lambda gpu: machine.max_pcie[0],
+        "nvmlDeviceGetGpuFabricInfo": fabric,
+        "nvmlDeviceGetVirtualizationMode": lambda gpu: says(
+            "virtualization", gpu, int(machine.virtual_machine)
+        ),
+        "nvmlDeviceGetMigMode": lambda gpu: [says("mig", gpu)] * 2,
+        "nvmlDeviceGetComputeMode": lambda gpu: 0,
+        "nvmlDeviceGetTotalEccErrors": lambda gpu, *_: says("ecc_errors", gpu),
+        "nvmlDeviceGetRemappedRows": lambda gpu: (0, 0, 0, 0),
+        "nvmlDeviceGetComputeRunningProcesses": lambda gpu: [None] * says("processes", gpu),
+        "nvmlDeviceGetUtilizationRates": lambda gpu: SimpleNamespace(gpu=says("utilization", gpu)),
+        "nvmlDeviceGetClockInfo": lambda gpu, kind: 1000,
+        "nvmlDeviceGetMaxClockInfo": lambda gpu, kind: 2000,
+        "nvmlSystemGetConfComputeState": lambda: SimpleNamespace(ccFeature=0),
     }
     for name, answer in answers.items():
         assert hasattr(pynvml, name), name

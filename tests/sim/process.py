@@ -1,11 +1,14 @@
 """Puts this process on the machine that its environment names."""
 
+import atexit
 import ctypes
 import dataclasses
 import importlib.util
 import os
+import shutil
 import sys
 import zlib
+from pathlib import Path
 
 from sim import nvml
 from sim.machine import Machine
@@ -13,6 +16,7 @@ from sim.machine import Machine
 SCALE = 1024  # default sizes, and the fixed times that go with them, are this much smaller
 
 machine = Machine.read(os.environ["GPUMICRO_SIM_MACHINE"])
+root = Path(os.environ["GPUMICRO_SIM_ROOT"])
 runtime = ctypes.CDLL(os.environ["GPUMICRO_SIM_MODULE"])
 runtime.sim_count.restype = ctypes.c_longlong
 
@@ -23,18 +27,25 @@ def count(what):
 
 
 def install():
-    machine.load_into(runtime)
+    machine.load_into(runtime, root / "dev/kmsg")
+    if os.getenv("GPUMICRO_SIM_OWNER") == str(os.getpid()):
+        atexit.register(shutil.rmtree, root)
     runtime.sim_set_serial(ctypes.c_uint32(zlib.crc32(os.environb[b"GPUMICRO_SIM_MACHINE"])))
     nvml.install(machine)
     spec = importlib.util.spec_from_file_location("gpumicro._core", runtime._name)
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
 
-    from gpumicro.measure import bench, cpu_owner, gpu_owner, latency, overlap
+    from gpumicro.measure import bench, cpu_owner, gpu_owner, latency, overlap, probe
     from gpumicro.results.latency import Latency
-    from gpumicro.system import pci
+    from gpumicro.rules import evidence
+    from gpumicro.system import files, host, pci
 
-    pci.has_nvidia_gpu = lambda: machine.gpus > 0
+    files.ROOT = root
+    for function in (pci.has_nvidia_gpu, pci.numa_node, host.numa_nodes):
+        function.__defaults__ = (root,)
+    probe.LARGE //= SCALE
+    evidence._LEAST_FOR_A_RATE //= SCALE
     gpu_owner.GpuOwner.default_size = cpu_owner.CpuOwner.default_size = (4 << 30) // SCALE
     cpu_owner.CpuOwner.cache_bytes = 64 << 10
     cpu_owner.CpuOwner.steadiness = dataclasses.replace(cpu_owner.CpuOwner.steadiness, time_s=0)

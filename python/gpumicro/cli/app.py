@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 import gpumicro
+from gpumicro.cli import doctor as diagnosing
 from gpumicro.cli import nvbandwidth as drop_in
 from gpumicro.cli import output
 from gpumicro.diagnose import survey
@@ -87,8 +88,11 @@ def bare(
     output.show(
         found, lambda width: terminal.survey(found, every_gpu=not device, width=width), as_json
     )
-    statuses = [row.status for row in found.results]
-    raise typer.Exit(output.exit_status([*statuses, "unusable" if found.gpu_problem else "ok"]))
+    statuses = [row.status for row in found.results] + ["unusable"] * bool(found.gpu_problem)
+    status = output.exit_status(statuses)
+    raise typer.Exit(
+        status if status in (output.FAULT, output.NO_GPU) else output.BY_VERDICT[found.status]
+    )
 
 
 def _measure(
@@ -237,6 +241,29 @@ def links(
         raise typer.Exit(output.INTERRUPTED)
     statuses = {cell.status for matrix in found for row in matrix.cells for cell in row}
     raise typer.Exit(output.exit_status(["not-run"] if statuses == {"unsupported"} else statuses))
+
+
+@app.command()
+def doctor(
+    devices: Annotated[
+        list[str] | None,
+        Option("--device", "-d", metavar="GPU", help="Examine only this GPU. May repeat."),
+    ] = None,
+    passive: Annotated[
+        bool, Option("--passive", help="Move no data: judge the facts alone.")
+    ] = False,
+    sysroot: Annotated[
+        str | None,
+        Option(
+            "--sysroot", metavar="DIR", help="Examine the copy of sys/ and proc/ in this folder."
+        ),
+    ] = None,
+    timeout_s: Timeout = None,
+    as_json: Json = False,
+    as_markdown: Annotated[bool, Option("--markdown", help="Print text for a bug report.")] = False,
+) -> None:
+    """Find why copies fail or crawl, and say what to do."""
+    raise typer.Exit(diagnosing.main(**locals()))
 
 
 def _cases_like(name: str) -> list[Case]:

@@ -9,13 +9,14 @@ import typer
 from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from gpumicro.diagnose.survey import status_of
+from gpumicro.diagnose.reports import status_of
 from gpumicro.measure.runner import Lost
 from gpumicro.render import parts, terminal
 from gpumicro.results.errors import CorruptionError, GpumicroError
 from gpumicro.results.record import plain
 
 FAULT, BAD_INPUT, NO_GPU, INCONCLUSIVE, INTERRUPTED = 1, 2, 3, 4, 130
+BY_VERDICT = {"pass": 0, "fail": FAULT, "inconclusive": INCONCLUSIVE}
 _BY_SEVERITY: dict[str, int] = {
     "corrupt": FAULT,
     "failed": FAULT,

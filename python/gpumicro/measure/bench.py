@@ -131,9 +131,12 @@ class Bench:
         def throttling() -> set[str]:
             return {reason for owner in owners for reason in owner.throttle_reasons()}
 
-        for owner in owners:
-            self.beat()
-            owner.settle()
+        if self.options.quick:
+            candidates = candidates[:1]
+        else:
+            for owner in owners:
+                self.beat()
+                owner.settle()
         sampler = Sampler(watched, self.options.budget, steadiness, throttling, gated=gated)
         winner, _ = sampler.run(candidates)
         said = (*(w for owner in owners for w in owner.warnings), *self.warnings, *sampler.warnings)

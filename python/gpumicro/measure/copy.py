@@ -5,7 +5,7 @@ from gpumicro.measure.bandwidth import store_state
 from gpumicro.measure.bench import can_reach
 from gpumicro.measure.flows import Flow
 from gpumicro.measure.options import Options
-from gpumicro.measure.places import HostMemory, Place
+from gpumicro.measure.places import Place
 from gpumicro.measure.sampling import Timing
 from gpumicro.measure.site import site
 from gpumicro.measure.transfers import CONVENTION
@@ -52,7 +52,7 @@ def copy(
     if route == "staged" and len(gpus) < 2:
         raise UnsupportedError("a staged copy goes through the host, so both ends must be GPUs")
     if route != "staged" and (source == destination or not gpus):
-        return _by_one_owner(source, destination, initiator == "dst", engine, options)
+        return by_one_owner(source, destination, initiator == "dst", engine, options)
 
     worker = {"src": source, "dst": destination, None: gpus[0]}[initiator]
     if not isinstance(worker, Device):
@@ -64,13 +64,12 @@ def copy(
     if len(gpus) == 2 and (route == "staged" or (route == "auto" and not direct)):
         if not pinned:
             raise UnsupportedError("a staged copy goes through pinned memory, got pinned=False")
-        legs = [Flow(gpus[0], HostMemory(), gpus[0]), Flow(HostMemory(), gpus[1], gpus[1])]
-        return flows.run(legs, engine, options, "staged").total()
+        return flows.staged(gpus[0], gpus[1], engine, options)
     only = Flow(source, destination, worker)
     return flows.run([only], engine, options, "whole", pinned=pinned).total()
 
 
-def _by_one_owner(src: Place, dst: Place, pulled: bool, engine: str, options: Options) -> Bandwidth:
+def by_one_owner(src: Place, dst: Place, pulled: bool, engine: str, options: Options) -> Bandwidth:
     """Within a GPU, or by the CPUs of one NUMA node or of the whole host."""
     with site(*((dst, src) if pulled else (src, dst)), options) as at:
         worker, reading, writing = at.worker, at.bench.owner(src), at.bench.owner(dst)

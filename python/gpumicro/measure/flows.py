@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpumicro.limits.links import Ports
 from gpumicro.measure import places
 from gpumicro.measure.bench import Bench, bench
 from gpumicro.measure.gpu_owner import GpuOwner
 from gpumicro.measure.host_end import HostEnd
 from gpumicro.measure.options import Options
-from gpumicro.measure.places import Place
+from gpumicro.measure.places import HostMemory, Place
 from gpumicro.measure.rig import Leg, Mode, Rig
 from gpumicro.measure.site import LINK_STEADINESS
 from gpumicro.measure.transfers import Transfer, Transfers
+from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.device import Device
 from gpumicro.results.errors import CorruptionError, UnsupportedError
 
@@ -30,11 +32,18 @@ def run(
     *,
     pinned: bool = True,
     near: bool = True,
+    peer_access: bool = True,
 ) -> Transfers:
-    """Flows that have no peer access are left out. Wrong data raises, but in the mode "each"."""
+    """Flows that have no peer access are left out. Wrong data raises, but in the mode "each".
+
+    Without `peer_access`, the driver finds its own way between two GPUs, through the host.
+    """
     used = [place for flow in flows for place in (flow.worker, flow.src, flow.dst)]
     with bench(used, options) as held:
-        legs = [_connect(held, flow, pinned, near) for flow in flows]
+        legs = [
+            _connect(held, flow, pinned, near) if peer_access else _unmapped(held, flow)
+            for flow in flows
+        ]
         ready = [leg for leg in legs if isinstance(leg, Leg)]
         if not ready:
             raise next(leg for leg in legs if isinstance(leg, UnsupportedError))
@@ -42,8 +51,10 @@ def run(
         candidates = rig.candidates(engine)
         rig.allocate()
         try:
-            # A copy of pageable memory holds up the thread that queues it, so it cannot be gated.
-            found = held.sample(rig.trial, candidates, LINK_STEADINESS, gated=rig.pinned)
+            # A copy that the driver stages holds up the thread that queues it, and takes no gate.
+            found = held.sample(
+                rig.trial, candidates, LINK_STEADINESS, gated=rig.pinned and peer_access
+            )
         except CorruptionError:
             if rig.mode != "each":
                 raise
@@ -53,14 +64,16 @@ def run(
             )
 
         owners = dict.fromkeys(end for leg in ready for end in (leg.src, leg.dst))
-        ports = {end: end.ports() for end in owners if isinstance(end, GpuOwner)}
+        ports: dict[object, Ports] = {
+            end: end.ports() for end in owners if isinstance(end, GpuOwner) and peer_access
+        }
         times = dict(zip(ready, zip(*(t.parts for t in found.timings), strict=True), strict=True))
 
         def outcome(flow: Flow, leg: Leg | UnsupportedError) -> Transfer:
             src, dst, worker = _labels(flow)
             if isinstance(leg, UnsupportedError):
                 return Transfer(src, dst, worker, error=leg)
-            ends = [ports[end] if isinstance(end, GpuOwner) else None for end in (leg.src, leg.dst)]
+            ends = [ports.get(end) for end in (leg.src, leg.dst)]
             return Transfer(src, dst, worker, (ends[0], ends[1]), times[leg], leg.damage)
 
         method = [found.choice, rig.describe(), *(str(o) for o in owners if isinstance(o, HostEnd))]
@@ -72,12 +85,23 @@ def run(
             method="; ".join(method),
             warnings=(*found.rate_warnings, *rig.warnings(found)),
             own_times=rig.mode == "each",
-            staged=mode == "staged",
+            staged=mode == "staged" or not peer_access,
         )
+
+
+def staged(src: Device, dst: Device, engine: str, options: Options) -> Bandwidth:
+    legs = [Flow(src, HostMemory(), src), Flow(HostMemory(), dst, dst)]
+    return run(legs, engine, options, "staged").total()
 
 
 def _labels(flow: Flow) -> tuple[str, str, str]:
     return places.label(flow.src), places.label(flow.dst), places.label(flow.worker)
+
+
+def _unmapped(held: Bench, flow: Flow) -> Leg:
+    assert isinstance(flow.src, Device)
+    assert isinstance(flow.dst, Device)
+    return Leg(held.gpu(flow.worker), held.gpu(flow.src), held.gpu(flow.dst))
 
 
 def _connect(held: Bench, flow: Flow, pinned: bool, near: bool) -> Leg | UnsupportedError:

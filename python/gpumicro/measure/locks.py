@@ -29,33 +29,33 @@ os.register_at_fork(after_in_child=_drop_in_child)
 
 
 @contextlib.contextmanager
-def hold(uuid: str) -> Iterator[bool]:
-    """Waits for the GPU. Gives False if another process still has it after PATIENCE_S."""
-    if uuid in _held:
+def hold(name: str, patience_s: float | None = None) -> Iterator[bool]:
+    """Waits for a name, such as a GPU's UUID. Gives False if another process still has it."""
+    if name in _held:
         yield True
         return
     try:
-        yield _acquire(uuid)
+        yield _acquire(name, PATIENCE_S if patience_s is None else patience_s)
     finally:
-        if held := _held.pop(uuid, None):
+        if held := _held.pop(name, None):
             held.close()
 
 
-def _acquire(uuid: str) -> bool:
-    deadline = time.monotonic() + (0 if uuid in _given_up else PATIENCE_S)
+def _acquire(name: str, patience_s: float) -> bool:
+    deadline = time.monotonic() + (0 if name in _given_up else patience_s)
     while True:
         try:
-            if uuid not in _held:
-                _held[uuid] = socket.socket(socket.AF_UNIX)
-            _held[uuid].bind(f"\0gpumicro/{uuid}")
+            if name not in _held:
+                _held[name] = socket.socket(socket.AF_UNIX)
+            _held[name].bind(f"\0gpumicro/{name}")
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 return True  # a sandbox with no sockets: no other process in it has the lock either
             if time.monotonic() >= deadline:
-                _given_up.add(uuid)
+                _given_up.add(name)
                 return False
             pulse.send()
             time.sleep(_PAUSE_S)
         else:
-            _given_up.discard(uuid)
+            _given_up.discard(name)
             return True

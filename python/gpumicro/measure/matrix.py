@@ -70,7 +70,7 @@ class Matrices:
         self.options = options
         self.devices: list[Device] = []
         self._cut_off: Lost | None = None
-        names = _gpu_names(devices)
+        names = places.gpu_names(devices)
         try:
             self.devices = runner.call(partial(jobs.find_gpus, names))
             self._labels = [places.label(device) for device in self.devices]
@@ -194,12 +194,3 @@ def status_of(error: Exception) -> Status:
 
 def unstartable(lost: Lost) -> NoDeviceError:
     return NoDeviceError(f"CUDA could not list the GPUs: {lost}.", "cuda-error")
-
-
-def _gpu_names(devices: object) -> list[str] | None:
-    if (listed := places.parse_list(devices)) is None:
-        return None
-    names = [name for name in listed if isinstance(name, str)]
-    if len(names) < len(listed):
-        raise ValueError("devices must list only GPUs, got host memory")
-    return names

@@ -13,6 +13,7 @@ class Options:
     cold: bool
     budget: Budget
     stream: streams.Stream | None
+    quick: bool = False  # the data matters more than the rate: one variant, and no settling
 
     @staticmethod
     def parse(

@@ -1,7 +1,7 @@
 """From a name to the GPU or host memory that this machine has."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpumicro.results import names
@@ -50,6 +50,15 @@ def parse_list(devices: object) -> list[HostMemory | str] | None:
     return [parse(item, "each of devices") for item in listed]
 
 
+def gpu_names(devices: object) -> list[str] | None:
+    if (listed := parse_list(devices)) is None:
+        return None
+    found = [name for name in listed if isinstance(name, str)]
+    if len(found) < len(listed):
+        raise ValueError("devices must list only GPUs, got host memory")
+    return found
+
+
 def pair(
     first: object, second: object, called: tuple[str, str] = ("device", "memory")
 ) -> tuple[Place, Place]:
@@ -85,6 +94,10 @@ def find(wanted: HostMemory | str, name: str) -> Place:
     devices = cuda.devices()
     if not devices:
         raise cuda_errors.no_gpu_error()
+    return among(devices, wanted, name)
+
+
+def among(devices: Sequence[Device], wanted: str, name: str) -> Device:
     for device in devices:
         if wanted in names.spellings(device):
             return device

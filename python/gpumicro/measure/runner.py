@@ -58,8 +58,12 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         self._deadline = time.monotonic() + self._timeout_s
         self._child: _Child | None = None
 
+    @property
+    def left_s(self) -> float:
+        return self._deadline - time.monotonic()
+
     def __exit__(self, *_: object) -> None:
-        self._stop()
+        self.stop()
 
     def call(self, job: Callable[[], T]) -> T:
         """The job's result. Raises the job's error, or Lost."""
@@ -71,9 +75,9 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
             if not self._wind_up:
                 raise
             self.interrupted = True
-            raise Lost("not-run", "it was interrupted" + self._stop()) from None
+            raise Lost("not-run", "it was interrupted" + self.stop()) from None
         if isinstance(outcome, CudaError):  # not every error that ruins a context says so
-            self._stop()
+            self.stop()
             message = str(outcome).replace(cuda_errors.RESTART, "")
             raise CudaError(message, outcome.code, outcome.device)
         if isinstance(outcome, Exception):
@@ -82,7 +86,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
 
     def _ask(self, job: Callable[[], object]) -> object:
         cut_off = f"the deadline of {self._timeout_s:g} s passed"
-        if time.monotonic() >= self._deadline:
+        if self.left_s <= 0:
             raise Lost("not-run", cut_off)
         answer: object = pulse.WORKING if self._child else pulse.STARTING
         child = self._child = self._child or _Child()
@@ -90,17 +94,17 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         try:
             child.send(job)
             while isinstance(answer, Pulse):
-                patience, left = self._patience(answer), self._deadline - time.monotonic()
+                patience, left = self._patience(answer), self.left_s
                 answer = child.receive(min(patience, left))
         except TimeoutError:
-            stuck = self._stop()
+            stuck = self.stop()
             if left <= patience:
                 raise Lost("not-run", cut_off + stuck) from None
             reason = f"it made no progress for {patience:.0f} s, and was stopped"
             raise Lost("timed-out", reason + stuck) from None
         except (EOFError, OSError, pickle.UnpicklingError):
             reason = f"the process that measured it {child.last_words()}"
-            raise Lost("failed", reason + self._stop()) from None
+            raise Lost("failed", reason + self.stop()) from None
         return answer
 
     def _patience(self, sign: Pulse) -> float:
@@ -110,7 +114,7 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         for_bytes = sign.seconds - pulse.WORKING.seconds
         return min(sign.seconds, for_bytes + max(self._timeout_s / 4, _LEAST_PATIENCE_S))
 
-    def _stop(self) -> str:
+    def stop(self) -> str:
         """Ends the child. Returns a remark if it would not die."""
         child, self._child = self._child, None
         if child is None or child.kill():

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from gpumicro.measure import arguments
+from gpumicro.results.latency import THROTTLED
 from gpumicro.results.units import counted, format_time
 
 V = TypeVar("V")
@@ -132,7 +133,7 @@ class Sampler(Generic[V]):
             if done:
                 break
         if throttled:
-            self.warnings.append(f"the GPU was throttled by {' and '.join(sorted(throttled))}")
+            self.warnings.append(THROTTLED + " and ".join(sorted(throttled)))
         return samples
 
     def _is_stable(self, samples: list[float]) -> bool:

@@ -1,7 +1,7 @@
 """What the tables share. All text goes in as `Text`, so none of it is read as markup."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.console import RenderableType
 from rich.padding import Padding
@@ -80,7 +80,7 @@ def legend(shown: Iterable[Text]) -> Iterator[Text]:
 
 def grid(
     corner: str, columns: Sequence[str], rows: Sequence[tuple[str, Sequence[Text]]], width: int
-) -> Iterator[RenderableType]:
+) -> Iterator[Text]:
     """A table, cut into as many bands of columns as `width` needs."""
     left = max(len(name) for name in (corner, *(name for name, _ in rows)))
     each = 1 + max(5, *map(len, columns), *(len(cell) for _, cells in rows for cell in cells))
@@ -93,6 +93,15 @@ def grid(
         for name, cells in lines:
             spaced = [part for cell in cells for part in (" " * (each - len(cell)), cell)]
             yield Text.assemble("  ", name, " " * (left - len(name)), *spaced, no_wrap=True)
+
+
+def pair_grid(
+    gpus: Sequence[str], cells: Mapping[tuple[str | None, str | None], Text], width: int
+) -> list[Text]:
+    """A matrix of sources and destinations, and its legend."""
+    rows = [(src, [cells.get((src, dst), Text()) for dst in gpus]) for src in gpus]
+    lines = grid("row -> column", [gpu.removeprefix("cuda:") for gpu in gpus], rows, width)
+    return [*lines, *(Text.assemble("  ", line) for line in legend(cells.values()))]
 
 
 def notes(found: Iterable[tuple[str, str, str]], everything: int = 0) -> Iterator[RenderableType]:

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from gpumicro.render import parts
+from gpumicro.render import diagnosis, parts
 from gpumicro.render.parts import indented, text, two_columns
 from gpumicro.results.bandwidth import Bandwidth, Dot
 from gpumicro.results.device import Device
@@ -20,16 +20,19 @@ def survey(found: Report, *, every_gpu: bool, width: int) -> RenderableType:
     shown: list[RenderableType] = []
     if found.gpu_problem:
         shown += [text(found.gpu_problem, "bold red"), Text()]
-    elif every_gpu and all(row.device == "cpu" for row in found.results):
+    elif found.snapshot.cuda is None:
+        shown += [text(f"Not checked: {found.unchecked[0]}", "yellow"), Text()]
+    elif every_gpu and not found.devices:
         shown += [text("There is no NVIDIA GPU on this machine."), Text()]
     titles = {f"cuda:{device.index}": _title(device) for device in found.devices}
     own = [row for row in found.results if row.peer not in titles]
     for place in dict.fromkeys(row.device for row in own):
         rows = [row for row in own if row.device == place]
-        title = text(f"{place}  {titles.get(place, found.host * place.startswith('cpu'))}", "bold")
+        title = text(f"{place}  {titles.get(place, found.host)}", "bold")
         shown += [title, _ceilings(rows), *_notes(rows), Text()]
     if pairs := [row for row in found.results if row.peer in titles]:
         shown += [*_peers(pairs, list(titles), width), Text()]
+    shown += diagnosis.findings(found.findings)
     if any(row.result for row in found.results):
         shown += [
             text(
@@ -45,14 +48,12 @@ def survey(found: Report, *, every_gpu: bool, width: int) -> RenderableType:
 
 def _peers(pairs: Sequence[Row], gpus: Sequence[str], width: int) -> Iterator[RenderableType]:
     cells = parts.figures([(row.status, row.result) for row in pairs])
-    by_pair = {(row.device, row.peer): cell for row, cell in zip(pairs, cells, strict=True)}
-    rows = [(src, [by_pair.get((src, dst), Text()) for dst in gpus]) for src in gpus]
+    by_pair = {(row.src, row.dst): cell for row, cell in zip(pairs, cells, strict=True)}
     yield text("GPU -> GPU, pushed by the copy engine, GB/s", "bold")
-    yield from parts.grid("row -> column", [gpu.removeprefix("cuda:") for gpu in gpus], rows, width)
-    yield from map(indented, parts.legend(cells))
+    yield from parts.pair_grid(gpus, by_pair, width)
     yield from _notes(pairs, whole_names=True)
     yield indented(
-        text("Pulls and SM copies can fail where these pass: run gpumicro links.", "dim")
+        text("Pulls and SM copies can fail where these pass: run gpumicro doctor.", "dim")
     )
 
 

@@ -14,11 +14,13 @@ class GpumicroError(Exception):
 class NoDeviceError(GpumicroError):
     """CUDA cannot use any GPU.
 
-    `reason` is "no-gpu", "no-driver", "driver-too-old", "hidden" or "cuda-error".
+    `reason` is "no-gpu", "no-driver", "driver-too-old", "hidden" or "cuda-error". `code` is
+    CUDA's own, if it gave one.
     """
 
-    def __init__(self, message: str, reason: str) -> None:
-        super().__init__(message, reason)
+    def __init__(self, message: str, reason: str, code: int | None = None) -> None:
+        super().__init__(message, reason, code)
+        self.code = code
         self.reason = reason
 
 

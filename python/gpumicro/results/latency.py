@@ -12,6 +12,8 @@ if TYPE_CHECKING:  # numpy alone can take longer to import than gpumicro may
     import numpy as np
     from numpy.typing import NDArray
 
+THROTTLED = "the GPU was throttled by "  # how that warning starts
+
 Route = Literal["local", "direct", "staged", "loopback"]
 
 

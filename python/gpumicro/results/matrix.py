@@ -89,10 +89,8 @@ class Matrix(Record):
         return np.array([[figure(cell.result) for cell in row] for row in self.cells], np.float64)
 
     def _find(self, place: object, name: str, labels: tuple[str, ...]) -> list[int]:
-        wanted = ALL if isinstance(place, str) and place == ALL else names.spell(place, name)
-        for device in self.devices:
-            if wanted in (known := names.spellings(device)):
-                wanted = known[0]
+        is_all = isinstance(place, str) and place == ALL
+        wanted = ALL if is_all else names.label(place, name, self.devices)
         if not self.devices and labels == (ALL,):  # the deadline came before the GPUs were listed
             return [0]
         if wanted not in labels:

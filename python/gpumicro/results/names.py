@@ -3,6 +3,7 @@
 import numbers
 import re
 import sys
+from collections.abc import Iterable
 
 from gpumicro.results.device import Device
 from gpumicro.results.units import show
@@ -25,6 +26,12 @@ def spell(value: object, name: str) -> str:
     if match := _PCI.fullmatch(text):
         return f"{int(match[1] or '0', 16):04x}:{match[2]}"
     raise ValueError(_refusal(value, name))
+
+
+def label(value: object, name: str, devices: Iterable[Device]) -> str:
+    """As `spell`, but any name of one of these GPUs becomes its "cuda:0"."""
+    spelled = spell(value, name)
+    return next((known[0] for known in map(spellings, devices) if spelled in known), spelled)
 
 
 def spellings(device: Device) -> tuple[str, str, str]:

@@ -18,21 +18,15 @@ AFTER_FORK = (
 )
 
 _OUT_OF_MEMORY, _NOT_INITIALIZED, _STUB, _OLD_DRIVER, _NO_DEVICE = 2, 3, 34, 35, 100
-_NO_KERNEL = {
-    98,
-    200,
-    209,
-    218,
-    221,
-    222,
-}  # no machine code, and no PTX that the driver can compile
-_BUSY, _TOO_MANY_PEERS = 46, 711
-UNUSABLE = {*_NO_KERNEL, _BUSY}  # the GPU is sound, but not for this process
+# No machine code, and no PTX that the driver can compile.
+NO_KERNEL = {98, 200, 209, 218, 221, 222}
+BUSY, _TOO_MANY_PEERS = 46, 711
+UNUSABLE = {*NO_KERNEL, BUSY}  # the GPU is sound, but not for this process
 _FATAL = {214, 220, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719}
 
 _ADVICE = {
     _NOT_INITIALIZED: f"Was this process forked? {AFTER_FORK}",
-    _BUSY: "Another process may hold the GPU in exclusive mode: see nvidia-smi.",
+    BUSY: "Another process may hold the GPU in exclusive mode: see nvidia-smi.",
     900: "A CUDA graph is being captured in this process: call gpumicro before or after that.",
     802: "On an NVSwitch machine, nvidia-fabricmanager must be running, at the driver's version.",
     803: "The driver's library and its kernel module differ in version: reboot after an upgrade.",
@@ -67,7 +61,7 @@ def call_error(failure: Failure) -> GpumicroError:
     fatal = failure.code in _FATAL
     if fatal:
         message += RESTART
-    if failure.code in _NO_KERNEL:
+    if failure.code in NO_KERNEL:
         built = f"{_core.architectures()} with CUDA {_version(_core.runtime_version())}"
         message = (
             f"This build of gpumicro has no kernel for cuda:{failure.device}: it was built for"
@@ -105,7 +99,9 @@ def start_error(
             " GPU in it.",
             "hidden",
         )
-    return NoDeviceError(f"CUDA cannot use this machine's GPUs: {failure}", "cuda-error")
+    return NoDeviceError(
+        f"CUDA cannot use this machine's GPUs: {failure}", "cuda-error", failure.code
+    )
 
 
 def no_gpu_error() -> NoDeviceError:

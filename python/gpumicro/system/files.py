@@ -3,6 +3,7 @@
 from pathlib import Path
 
 ROOT = Path("/")
+_MOST_IDS = 8192  # the kernel's own limit on CPUs
 
 
 def text(path: Path) -> str:
@@ -31,10 +32,16 @@ def counters(path: Path) -> dict[str, int]:
 
 
 def id_list(path: Path) -> set[int]:
+    return ids(text(path))
+
+
+def ids(listed: str) -> set[int]:
     """A list of CPUs or nodes, such as "0-3,8"."""
     found: set[int] = set()
-    for part in text(path).split(","):
+    for part in listed.strip().split(",", _MOST_IDS)[:_MOST_IDS]:
         first, _, last = part.partition("-")
-        if first.isdecimal() and (last or first).isdecimal():
+        if all(word.isdecimal() and len(word) <= 5 for word in (first, last or first)):
             found.update(range(int(first), int(last or first) + 1))
+        if len(found) > _MOST_IDS:
+            break
     return found

@@ -10,8 +10,9 @@ from gpumicro.results.link import Link
 
 # Bits of nvmlClocksEventReasons. Idling and application clocks are no throttling, and are left out.
 _POWER_CAP = 0x04
+POWER_CAP = "its power cap"
 _REASONS = {
-    _POWER_CAP: "its power cap",
+    _POWER_CAP: POWER_CAP,
     0x08: "a hardware slowdown",
     0x20: "its temperature",
     0x40: "its temperature",
@@ -23,30 +24,35 @@ _SPEED_FIELDS = (164, 90)
 
 
 @functools.cache
-def _library() -> Any:
-    """pynvml, started; None where NVML is missing or refuses."""
+def start() -> Any:
+    """pynvml, started; or the reason that it cannot be."""
     import pynvml
 
     try:
         pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return None
+    except pynvml.NVMLError as error:
+        return f"NVML: {error}"
     return pynvml
+
+
+def _library() -> Any:
+    return None if isinstance(found := start(), str) else found
 
 
 def throttle_reasons(pci_bus_id: str) -> set[str]:
     """What is slowing the GPU at this moment; empty if nothing is, or NVML cannot tell."""
-    if (nvml := _library()) is None:
-        return set()
-    try:
-        handle = nvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
-        bits = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
-        if bits == _POWER_CAP:  # this one flickers on while the clock stays up
-            clock = nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM)
-            if clock >= 0.95 * nvml.nvmlDeviceGetMaxClockInfo(handle, nvml.NVML_CLOCK_SM):
-                return set()
-    except nvml.NVMLError:
-        return set()
+    if (nvml := _library()) is not None:
+        with contextlib.suppress(nvml.NVMLError):
+            return throttling(nvml, nvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id))
+    return set()
+
+
+def throttling(nvml: Any, handle: object) -> set[str]:
+    bits = nvml.nvmlDeviceGetCurrentClocksEventReasons(handle)
+    if bits == _POWER_CAP:  # this one flickers on while the clock stays up
+        clock = nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM)
+        if clock >= 0.95 * nvml.nvmlDeviceGetMaxClockInfo(handle, nvml.NVML_CLOCK_SM):
+            return set()
     return {reason for bit, reason in _REASONS.items() if bits & bit}
 
 
@@ -112,8 +118,8 @@ def _nvlink_gbps(nvml: Any, handle: object, link: int) -> float | None:
 
 def release() -> None:
     """Undoes gpumicro's start of NVML. NVML counts its users, so the caller's own stays open."""
-    if _library.cache_info().currsize and (nvml := _library()) is not None:
+    if start.cache_info().currsize and (nvml := _library()) is not None:
         with contextlib.suppress(nvml.NVMLError):
             nvml.nvmlShutdown()
-    _library.cache_clear()
+    start.cache_clear()
     nvlinks.cache_clear()

@@ -7,9 +7,15 @@ using namespace sim;
 
 EXPORT void sim_add_device(const char* name, int capability, int copy_engines, int most_peers,
                            u64 memory_bytes, u64 l2_bytes, double port_gbps, int can_register,
-                           int coherent) {
+                           int coherent, int node) {
   world.devices.push_back({name, capability, copy_engines, most_peers, memory_bytes, l2_bytes,
-                           port_gbps, can_register != 0, coherent != 0});
+                           port_gbps, can_register != 0, coherent != 0, node});
+}
+
+EXPORT void sim_set_host(int cuda_version, double far_node_gbps, const char* log_file) {
+  world.cuda_version = cuda_version;
+  world.far_node_gbps = far_node_gbps;
+  world.log_file = log_file;
 }
 
 EXPORT void sim_set_serial(u32 serial) { world.serial = serial; }
@@ -19,9 +25,9 @@ EXPORT void sim_set_gbps(int src, int dst, double gbps) {
 }
 
 EXPORT void sim_add_fault(const char* kind, const char* engine, const char* access,
-                          const char* call, int src, int dst, int code, u64 after, u64 length,
-                          u64 every) {
-  world.faults.push_back({kind, engine, access, call, src, dst, code, after, length, every});
+                          const char* call, const char* log, int src, int dst, int code, u64 after,
+                          u64 length, u64 every) {
+  world.faults.push_back({kind, engine, access, call, log, src, dst, code, after, length, every});
 }
 
 // The nth CUDA call from now fails; with 0, none does.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 
 #include "world.hpp"
 
@@ -21,6 +22,9 @@ int place_of(Span span) { return std::max(owner_of(span.bytes()), kPinned); }
 // The faults that this transfer meets. Those that stop it take effect here.
 std::vector<const Fault*> faults_for(const Access& by, const char* access, int src, int dst) {
   std::vector<const Fault*> found;
+  // With no peer access, the driver's copy keeps off the path between the GPUs.
+  const int far = src == by.worker ? dst : src;
+  if (far >= 0 && far != by.worker && !world.devices[by.worker].peers.count(far)) return found;
   for (Fault& fault : world.faults) {
     if (!fault.call.empty() || fault.src != src || fault.dst != dst) continue;
     if (!fault.engine.empty() && fault.engine != by.engine) continue;
@@ -68,6 +72,8 @@ int owner_of(const void* pointer) {
 }
 
 void strike(const Fault& fault) {
+  if (!fault.log.empty())
+    std::ofstream(world.log_file, std::ios::app) << "3,9999,0,-;" << fault.log << "\n";
   if (fault.kind == "error" && fault.call.empty()) world.sticky = cudaError_t(fault.code);
   if (fault.kind == "crash") std::raise(SIGSEGV);
   while (fault.kind == "hang") pause();
@@ -121,6 +127,11 @@ Step Access::copy(Span to, Span from) const {
   Step step;
   step.bytes = double(from.size) * (src == dst ? 2 : 1);
   charge(step, src, dst);
+  for (const auto& [start, binding] : world.bindings) {
+    const bool used = from.address - start < binding.first || to.address - start < binding.first;
+    if (used && binding.second != world.devices[worker].node)
+      step.uses["far node"] = world.far_node_gbps;
+  }
   step.effect = [by = *this, to, from] {
     std::vector<u8> scratch;
     by.write(to, by.read(from, scratch));
@@ -134,3 +145,12 @@ Step Access::copy(Span to, Span from) const {
 }
 
 }  // namespace sim
+
+// gpumicro's one system call is mbind. There are eight nodes.
+extern "C" long __wrap_syscall(long, std::uintptr_t address, sim::u64 size, int,
+                               unsigned long* nodes) {
+  if ((nodes[0] & 0xFF) == 0) return errno = EINVAL, -1;
+  const std::lock_guard lock(sim::world.mutex);
+  sim::world.bindings[address] = {size, __builtin_ctzl(nodes[0])};
+  return 0;
+}

@@ -66,6 +66,7 @@ cudaError_t forget(void* pointer, bool on_device, bool free) {
   if (on_device) world.devices[found->second.owner].used_bytes -= found->second.size;
   for (int device = 0; exists(device); ++device) world.phantoms.erase({device, found->first});
   world.blocks.erase(found);
+  world.bindings.clear();
   if (free) std::free(pointer);
   return cudaSuccess;
 }
@@ -105,7 +106,7 @@ const char* cudaGetErrorName(cudaError_t) { return "cudaError"; }
 const char* cudaGetErrorString(cudaError_t) { return "a simulated error"; }
 
 cudaError_t cudaDriverGetVersion(int* version) {
-  CALL({ return *version = CUDART_VERSION, cudaSuccess; });
+  CALL({ return *version = world.cuda_version, cudaSuccess; });
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {

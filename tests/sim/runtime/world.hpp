@@ -27,6 +27,7 @@ struct Device {
   u64 memory_bytes, l2_bytes;
   double port_gbps;  // shared by all its peer traffic in one direction
   bool can_register, coherent;
+  int node;
 
   bool active = false;
   u64 used_bytes = 0;
@@ -36,7 +37,7 @@ struct Device {
 
 // Either on a path, for the data that goes from `src` to `dst`, or at a `call`.
 struct Fault {
-  std::string kind, engine, access, call;  // an empty engine or access matches any
+  std::string kind, engine, access, call, log;  // an empty engine or access matches any
   int src, dst, code;
   u64 after, length, every;
 
@@ -70,10 +71,14 @@ struct World {
   std::vector<Device> devices;
   std::map<std::pair<int, int>, double> gbps;  // by source and destination; none: no peer access
   double host_gbps = 0;                        // shared by all traffic to or from the host
+  double far_node_gbps = 0;  // of memory that is bound to another node than the GPU's
+  int cuda_version = 0;
+  std::string log_file;
   std::vector<Fault> faults;
 
   double now = 0;
   std::map<std::uintptr_t, Block> blocks;
+  std::map<std::uintptr_t, std::pair<u64, int>> bindings;  // of host memory: its size and node
   std::set<cudaStream_t> streams;
   std::set<cudaEvent_t> events;
   // Writes that were dropped, as their writer still sees them: by writer and address.

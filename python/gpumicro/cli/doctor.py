@@ -1,0 +1,56 @@
+"""`gpumicro doctor`."""
+
+import socket
+import sys
+import time
+
+import gpumicro
+from gpumicro.cli import output
+from gpumicro.diagnose import doctor
+from gpumicro.measure.runner import Runner
+from gpumicro.render import diagnosis, markdown
+from gpumicro.results.report import Report
+
+_SECOND_THOUGHTS_S = 5
+
+
+def main(
+    devices: list[str] | None,
+    passive: bool,
+    sysroot: str | None,
+    timeout_s: float | None,
+    as_json: bool,
+    as_markdown: bool,
+) -> int:
+    with output.expected_errors():
+        if as_json and as_markdown:
+            raise ValueError("choose one of --json and --markdown, got both")
+        with output.progress_bar("starting") as progress, Runner(timeout_s, wind_up=True) as runner:
+            if sysroot is None:
+                report = doctor.examine(
+                    runner, devices, passive=passive, progress=progress, warn=_warn
+                )
+            else:
+                report = doctor.examine_copy(devices, sysroot)
+    if as_markdown:
+        print(markdown.bug_report(report, f"gpumicro {gpumicro.__version__}", socket.gethostname()))
+    else:
+        output.show(
+            report, lambda width: diagnosis.diagnosis(report, width), as_json, least_width=40
+        )
+    return output.INTERRUPTED if runner.interrupted else exit_status(report)
+
+
+def _warn(words: str) -> None:
+    output.complain(f"gpumicro: {words}")
+    if sys.stdin.isatty() and sys.stderr.isatty():
+        output.complain(f"Press Ctrl-C within {_SECOND_THOUGHTS_S} s to stop, and use --passive.")
+        time.sleep(_SECOND_THOUGHTS_S)
+
+
+def exit_status(report: Report) -> int:
+    on_gpus = [row.status for row in report.results if row.name == "kernel"]
+    no_kernel = bool(on_gpus) and all(status == "unusable" for status in on_gpus)
+    if no_kernel or report.snapshot.cuda not in ("ready", None):
+        return output.NO_GPU
+    return output.BY_VERDICT[report.status]

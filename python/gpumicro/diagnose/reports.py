@@ -1,0 +1,86 @@
+"""From measurements to a Report."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpumicro.measure import matrix, places
+from gpumicro.measure.places import HostMemory, Place
+from gpumicro.measure.runner import Lost, Runner
+from gpumicro.results.bandwidth import Bandwidth
+from gpumicro.results.device import Device
+from gpumicro.results.errors import CorruptionError, CudaError, GpumicroError, NoDeviceError
+from gpumicro.results.finding import Finding
+from gpumicro.results.latency import Latency
+from gpumicro.results.report import Report, Row, Status
+from gpumicro.results.snapshot import Snapshot
+from gpumicro.results.units import counted
+from gpumicro.system import cuda_errors
+
+Progress = Callable[[int, int, str], None]
+
+
+def attempt(runner: Runner, job: Callable[[], Bandwidth | Latency], **about: Any) -> Row:
+    try:
+        return Row(status="ok", result=runner.call(job), **about)
+    except (GpumicroError, Lost, ValueError) as error:
+        return Row(
+            status=status_of(error),
+            reason=str(error),
+            code=getattr(error, "code", None),
+            verification=error.verification if isinstance(error, CorruptionError) else None,
+            **about,
+        )
+
+
+def status_of(error: Exception) -> Status:
+    if isinstance(error, NoDeviceError) or (
+        isinstance(error, CudaError) and error.code in cuda_errors.UNUSABLE
+    ):
+        return "unusable"
+    status = matrix.status_of(error)
+    return "not-run" if status == "unsupported" else status
+
+
+def choose(listed: Sequence[HostMemory | str], devices: Sequence[Device]) -> list[Place]:
+    return [
+        places.among(devices, place, "each of devices") if isinstance(place, str) else place
+        for place in listed
+    ]
+
+
+def has_peer_access(snapshot: Snapshot, gpu: Device, peer: Device) -> bool:
+    """True also where that is unknown: the copy will tell."""
+    peers = next(facts.peers for facts in snapshot.gpus if facts.address == gpu.pci_bus_id)
+    return peers is None or peer.pci_bus_id in peers
+
+
+def report(
+    snapshot: Snapshot,
+    gpus: Sequence[Device],
+    rows: Sequence[Row],
+    findings: Sequence[Finding],
+    unchecked: Sequence[str] = (),
+) -> Report:
+    """Adds to `unchecked` the rows that were not run, each reason once."""
+    skipped: dict[str | None, list[Row]] = {}
+    for row in rows:
+        if row.status in ("unusable", "not-run"):
+            skipped.setdefault(row.reason, []).append(row)
+    more = [
+        f"{group[0].device} {group[0].name}"
+        + f" and {counted(len(group) - 1, 'other')}" * (len(group) > 1)
+        + f": {reason}"
+        for reason, group in skipped.items()
+    ]
+    if snapshot.cuda != "ready" and not snapshot.sysroot:
+        why = snapshot.cuda_problem or snapshot.unknown.get("cuda")
+        more = [f"GPUs: {why}"] * bool(why) + more
+    return Report(
+        findings=tuple(findings),
+        unchecked=(*unchecked, *more),
+        devices=tuple(dict.fromkeys(gpus)),
+        host=snapshot.cpu_name or snapshot.cpu or "unknown CPU",
+        gpu_problem=snapshot.cuda_problem,
+        results=tuple(rows),
+        snapshot=snapshot,
+    )

@@ -1,0 +1,56 @@
+"""A diagnosis to paste into a bug report. It has no host name, UUID or serial number."""
+
+import re
+from collections.abc import Iterator
+
+from gpumicro.render import diagnosis
+from gpumicro.render.parts import text
+from gpumicro.results.report import Report
+
+_UUID = re.compile(
+    r"((GPU|MIG)-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(GPU|MIG)-[0-9a-f-]{4,}", re.IGNORECASE
+)
+_PROCESS = re.compile(r"\bname=[^,]*")  # an Xid line names the program that was running
+_SPECIAL = re.compile(r"[\\`*<\[\]|&~@#$]|(?<!\w)_|_(?!\w)")
+_WIDTH = 200
+
+
+def bug_report(report: Report, program: str, host_name: str) -> str:
+    """`host_name` is cut out wherever it stands as a word."""
+
+    def clean(words: str) -> str:
+        words = _PROCESS.sub("name=(removed)", _UUID.sub("(removed)", words))
+        if host_name:
+            words = re.sub(rf"(?<![\w-]){re.escape(host_name)}(?![\w-])", "(removed)", words)
+        return text(words).plain
+
+    def escaped(words: str) -> str:
+        return _SPECIAL.sub(r"\\\g<0>", clean(words))
+
+    def lines() -> Iterator[str]:
+        yield from (f"**{escaped(diagnosis.verdict(report))}**", "")
+        if pairs := diagnosis.pair_map(report, _WIDTH):
+            yield from (
+                diagnosis.MAP_TITLE,
+                "",
+                "```text",
+                *(line.plain for line in pairs),
+                "```",
+                "",
+            )
+        for finding in report.findings:
+            yield from (f"### {finding.severity}: {finding.code} ({finding.confidence})", "")
+            yield from (escaped(finding.summary), "")
+            points = [*finding.evidence.splitlines(), *finding.advice.splitlines()]
+            yield from (*(f"- {escaped(point)}" for point in points), "")
+        facts = report.snapshot
+        build = f"{program}, CUDA {facts.cuda_runtime_version}, built for {facts.built_for}"
+        sections = {
+            "Not checked": list(report.unchecked),
+            "Machine": [*diagnosis.machine(report), build if facts.built_for else program],
+        }
+        for title, points in sections.items():
+            if points:
+                yield from (f"### {title}", "", *(f"- {escaped(point)}" for point in points), "")
+
+    return "\n".join(lines())

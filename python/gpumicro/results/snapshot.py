@@ -1,0 +1,108 @@
+"""Facts about a machine, with no judgement. A fact that is None has its reason in `unknown`."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpumicro.results.record import Record
+from gpumicro.results.units import counted
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PciNode(Record):
+    """A GPU or a bridge, and its link as it is at that moment."""
+
+    address: str
+    generation: int | None = None
+    width: int | None = None
+    max_generation: int | None = None
+    max_width: int | None = None
+    acs: Literal["redirect", "no-redirect", "absent"] | None = None
+    relaxed_ordering: bool | None = None
+    unknown: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GpuFacts(Record):
+    """One NVIDIA GPU, which CUDA may or may not list."""
+
+    address: str
+    # From sysfs and procfs
+    path: tuple[PciNode, ...] | None = None  # the GPU, then each bridge up to the root port
+    answers: bool | None = None  # False if its configuration space reads as all ones
+    kernel_driver: str | None = None
+    iommu: Literal["translating", "passthrough", "none"] | None = None
+    iommu_type: str | None = None
+    numa_node: int | None = None
+    bar1_bytes: int | None = None
+    name: str | None = None
+    # From NVML
+    nvml: Literal["listed", "absent", "lost"] | None = None
+    memory_bytes: int | None = None
+    free_bytes: int | None = None
+    max_generation: int | None = None  # that this GPU and its slot both have
+    nvlinks: dict[str, int] | None = None  # by far end: an address, "switch" or "unknown"
+    fabric: Literal["ready", "not-ready"] | None = None
+    virtualization: Literal["none", "passthrough", "vgpu"] | None = None
+    mig: bool | None = None
+    exclusive: bool | None = None
+    ecc_uncorrected: int | None = None  # since the driver was loaded
+    row_remapping: Literal["none", "pending", "failed"] | None = None
+    throttle_reasons: tuple[str, ...] | None = None
+    processes: int | None = None
+    utilization_percent: int | None = None
+    # From CUDA
+    index: int | None = None
+    peers: tuple[str, ...] | None = None  # the addresses that it is offered peer access to
+    coherent_host_link: bool | None = None
+    unknown: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return self.address if self.index is None else f"cuda:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"<GpuFacts {self.label} {self.name or 'GPU'}, IOMMU {self.iommu or 'unknown'}>"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LogLine(Record):
+    """A line of the kernel's log about a GPU. `during` says that it came while it was probed."""
+
+    address: str
+    kind: Literal["iommu", "xid", "lost"]
+    text: str
+    during: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Snapshot(Record):
+    """`cuda` is "ready", or the `reason` of the NoDeviceError whose words are `cuda_problem`."""
+
+    sysroot: str | None = None
+    gpus: tuple[GpuFacts, ...] = ()
+    nvswitches: int | None = None
+    cpu: Literal["intel", "amd", "grace", "arm", "other"] | None = None
+    cpu_name: str | None = None
+    kernel: str | None = None
+    virtual_machine: bool | None = None
+    container: bool | None = None
+    wsl: bool | None = None
+    confidential: bool | None = None
+    numa_nodes: tuple[int, ...] | None = None
+    cpu_nodes: tuple[int, ...] | None = None  # those that have CPUs
+    allowed_nodes: tuple[int, ...] | None = None  # those on whose CPUs this process may run
+    driver_version: str | None = None
+    cuda_driver_version: int | None = None
+    cuda_runtime_version: int | None = None
+    built_for: str | None = None
+    cuda: str | None = None
+    cuda_problem: str | None = None
+    cuda_code: int | None = None
+    kernel_log: tuple[LogLine, ...] | None = None
+    unknown: dict[str, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Snapshot {counted(len(self.gpus), 'GPU')}, driver"
+            f" {self.driver_version or 'unknown'}>"
+        )

@@ -1,0 +1,61 @@
+"""Pure functions from facts and results to findings."""
+
+from collections.abc import Sequence
+
+from gpumicro.results.device import Device
+from gpumicro.results.finding import Finding
+from gpumicro.results.report import Row
+from gpumicro.results.snapshot import Snapshot
+from gpumicro.rules import acs, driver, health, integrity, iommu, machine, peers, speed
+from gpumicro.rules.evidence import Evidence
+
+_OF_PEERS = (
+    driver.cannot_start,
+    driver.fabric_manager,
+    driver.no_kernel_image,
+    driver.gpu_missing,
+    integrity.memory_corruption,
+    integrity.host_corruption,
+    peers.corruption,
+    peers.hang,
+    integrity.other_hang,
+    driver.cuda_error,
+    iommu.fault,
+    iommu.translating,
+    acs.redirect,
+    acs.unreadable,
+    peers.no_p2p,
+    peers.small_bar1,
+    speed.above_limit,
+)
+_OF_THE_REST = (
+    health.ecc_errors,
+    health.xid,
+    health.gpu_busy,
+    health.throttled,
+    speed.memory_slow,
+    speed.link_narrow,
+    speed.link_slow,
+    speed.pair_outlier,
+    speed.numa_remote,
+    machine.virtual_machine,
+    machine.special_mode,
+    machine.facts_unknown,
+)
+
+
+def findings(
+    snapshot: Snapshot, rows: Sequence[Row], devices: Sequence[Device], *, peers_only: bool = False
+) -> list[Finding]:
+    """The gravest first. `devices` are the GPUs that were asked about, if CUDA works."""
+    evidence = Evidence(snapshot, rows, devices)
+    rules = _OF_PEERS if peers_only else (*_OF_PEERS, *_OF_THE_REST)
+    found = [finding for rule in rules if (finding := rule(evidence))]
+    return sorted(found, key=lambda finding: ("error", "warning", "info").index(finding.severity))
+
+
+def risks(snapshot: Snapshot, devices: Sequence[Device]) -> str:
+    """Why direct copies look likely to hang or crash this machine; empty if they do not."""
+    evidence = Evidence(snapshot, (), devices)
+    found = (rule(evidence) for rule in (iommu.translating, acs.redirect, peers.small_bar1))
+    return "; ".join(f.summary.rstrip(".") for f in found if f and f.severity == "warning")

@@ -1,0 +1,213 @@
+"""The direct paths between GPUs."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from gpumicro.results.bandwidth import Bandwidth
+from gpumicro.results.finding import Finding
+from gpumicro.results.report import Row, is_verified
+from gpumicro.results.snapshot import GpuFacts
+from gpumicro.results.units import MIB, counted, format_size
+from gpumicro.rules import acs, iommu
+from gpumicro.rules.evidence import (
+    CONFIRM,
+    Evidence,
+    Pair,
+    finding,
+    gpus_of,
+    is_peer,
+    labels,
+    listed,
+    paths,
+)
+
+_SMALL_BAR1 = 256 * MIB
+_WAYS = {
+    ("ce", "src"): "copy-engine pushes",
+    ("ce", "dst"): "copy-engine pulls",
+    ("sm", "src"): "SM peer writes",
+    ("sm", "dst"): "SM peer reads",
+}
+
+
+def corruption(e: Evidence) -> Finding | None:
+    return _failure(e, "corrupt", "peer-corruption", "corrupt data")
+
+
+def hang(e: Evidence) -> Finding | None:
+    return _failure(e, "timed-out", "peer-hang", "hang")
+
+
+def _failure(e: Evidence, status: str, code: str, verb: str) -> Finding | None:
+    if not (rows := [row for row in e.link_faults(status) if is_peer(row)]):
+        return None
+    ways = dict.fromkeys(map(_way, rows))
+    what = "Direct copies" if len(ways) == len(_WAYS) else " and ".join(ways)
+    count, tried = (len({(r.src, r.dst) for r in of if is_peer(r)}) for of in (rows, e.rows))
+    wrong = {frozenset((row.src, row.dst)) for row in rows}
+    pairs = [p for p in itertools.combinations(e.gpus, 2) if frozenset(labels([p])) in wrong]
+    causes, advice = zip(*_causes(e, pairs), strict=True)
+    return finding(
+        code,
+        "error",
+        "observed",
+        gpus_of(rows),
+        f"{what[0].upper()}{what[1:]} {verb} on {count} of {counted(tried, 'path')} between GPUs.",
+        [f"On {paths(rows)}.", f"The first: {rows[0].reason}", *_what_passed(e, rows), *causes],
+        [*advice, *_stop_gaps(e), CONFIRM],
+    )
+
+
+def _way(row: Row) -> str:
+    if row.route == "direct":
+        return _WAYS[row.engine or "ce", row.initiator or "src"] if is_peer(row) else "host copies"
+    names = {
+        "staged": "copies staged through the host",
+        "driver": "the driver's own copies with peer access off",
+    }
+    return names.get(row.route, "local memory")
+
+
+def _what_passed(e: Evidence, bad: Sequence[Row]) -> Iterator[str]:
+    ends, routes = set(gpus_of(bad)), {(row.src, row.dst) for row in bad}
+    by_way: dict[str, list[Row]] = {}
+    for row in e.rows:
+        between_gpus = (row.peer or "").startswith("cuda")
+        if (row.src, row.dst) in routes if between_gpus else row.device in ends:
+            by_way.setdefault(_way(row), []).append(row)
+    if sound := [way for way, rows in by_way.items() if all(row.status == "ok" for row in rows)]:
+        yield f"Verified on the same GPUs: {', '.join(sound)}."
+    same = [row.result for way in set(map(_way, bad)) for row in by_way[way] if row.result]
+    sizes = {found.size for found in same if isinstance(found, Bandwidth)}
+    smallest = min(
+        (r.verification.checked_bytes for r in bad if r.verification is not None), default=0
+    )
+    if sizes and max(sizes) < smallest:
+        yield f"Copies of {format_size(max(sizes))} by the same paths were right."
+
+
+def _causes(e: Evidence, pairs: Sequence[Pair]) -> Iterator[tuple[str, str]]:
+    """For each suspect, what the facts say of it and what to do."""
+    on_pcie = [pair for pair in pairs if not e.over_nvlink(*pair)]
+    if len(on_pcie) < len(pairs):
+        yield (
+            "It happens over NVLink, which passes neither the IOMMU nor a PCIe switch.",
+            "Next: read nvidia-smi nvlink -e, and the Xid lines in sudo dmesg; then reset the"
+            " GPUs.",
+        )
+    if not on_pcie:
+        return
+    if e.snapshot.virtual_machine:
+        yield (
+            "This is a virtual machine, which cannot see its host's IOMMU or ACS: the cause is"
+            " unknown.",
+            "Next: send this report to whoever runs the host. Leave the IOMMU and ACS on.",
+        )
+        return
+    gpus = [gpu for pair in on_pcie for gpu in pair]
+    suspects = [
+        found
+        for found in (iommu.translating(e), acs.redirect(e), small_bar1(e))
+        if found and found.confidence == "likely" and set(found.devices) & set(labels(on_pcie))
+    ]
+    for found in suspects:
+        fix = next(line for line in found.advice.splitlines() if line.startswith("Fix"))
+        yield f"A likely cause ({found.code}): {found.summary}", fix
+    if geforce := any(map(_is_geforce, gpus)):
+        yield (
+            f"Stock GeForce cards have no P2P, yet driver {e.snapshot.driver_version or ''} offers"
+            " it. Driver 545 is known to do so wrongly.",
+            "Fix: install a stock driver of the 550 series or later.",
+        )
+    if suspects or geforce:
+        return
+    yield iommu.alibi(gpus), ""
+    yield acs.alibi(on_pcie), ""
+    relaxed = any(gpu.path and gpu.path[0].relaxed_ordering for gpu in gpus)
+    yield (
+        "The cause is not known." + " PCIe relaxed ordering is on, an unproven lead." * relaxed,
+        (
+            "Next: run this again on a current driver and BIOS. If it persists, try with PCIe"
+            " relaxed"
+            " ordering off in the BIOS, and send gpumicro doctor --markdown to the vendor."
+        ),
+    )
+
+
+def _is_geforce(gpu: GpuFacts) -> bool:
+    return "GeForce" in (gpu.name or "")
+
+
+def _stop_gaps(e: Evidence) -> Iterator[str]:
+    yield (
+        "Stop-gap: NCCL_P2P_DISABLE=1 keeps NCCL off these paths, at a cost in speed. Other"
+        " code must copy through the host."
+    )
+    safe = [
+        (a, b)
+        for a, b in itertools.combinations(e.gpus, 2)
+        if is_verified(e.rows, a.label, b.label) and is_verified(e.rows, b.label, a.label)
+    ]
+    nvlinked = [pair for pair in itertools.combinations(e.gpus, 2) if e.over_nvlink(*pair)]
+    if nvlinked and all(pair in safe for pair in nvlinked):
+        yield "Stop-gap: or NCCL_P2P_LEVEL=NVL, which keeps P2P over NVLink, where it was verified."
+    if safe:
+        yield (
+            "Stop-gap: or use only pairs that were verified:"
+            f" {listed(f'{a.label} + {b.label}' for a, b in safe)}."
+        )
+
+
+def no_p2p(e: Evidence) -> Finding | None:
+    every = list(itertools.combinations(e.gpus, 2))
+    if not (
+        pairs := [(a, b) for a, b in every if a.peers is not None and b.address not in a.peers]
+    ):
+        return None
+    gpus = [gpu for pair in pairs for gpu in pair]
+    return finding(
+        "no-p2p",
+        "info",
+        "observed",
+        labels(pairs),
+        f"CUDA offers no peer access for {len(pairs)} of {counted(len(every), 'pair')}, so their"
+        " copies go through the host.",
+        [
+            listed(f"{a.label} + {b.label}" for a, b in pairs),
+            "Stock GeForce cards have none." * any(map(_is_geforce, gpus)),
+            "A virtual machine has it only if its host sets it up."
+            * bool(e.snapshot.virtual_machine),
+        ],
+        ["This is no fault. NCCL and cudaMemcpy take that route by themselves."],
+    )
+
+
+def small_bar1(e: Evidence) -> Finding | None:
+    """Only drivers that map peers through BAR1 need a large one; a T4's is small by design."""
+
+    def is_small(gpu: GpuFacts) -> bool:
+        return (gpu.bar1_bytes or 1 << 60) <= _SMALL_BAR1
+
+    pairs = [pair for pair in e.pcie_pairs if any(map(is_small, pair))]
+    through_bar1 = [p for p in pairs if all(_is_geforce(gpu) and gpu.peers for gpu in p)]
+    failing = e.failing(pairs)
+    if not pairs or (e.rows and not (failing or through_bar1)):
+        return None
+    gpus = [gpu for pair in pairs for gpu in pair if is_small(gpu)]
+    return finding(
+        "small-bar1",
+        "warning" if failing or through_bar1 else "info",
+        "likely" if e.failing(through_bar1) else "possible",
+        (gpu.label for gpu in gpus),
+        "BAR1 is smaller than the GPU's memory, which breaks P2P on drivers that map peers"
+        " through it.",
+        [
+            f"BAR1 is {format_size(gpus[0].bar1_bytes or 0)} on"
+            f" {listed(gpu.label for gpu in gpus)}.",
+            "Drivers patched for P2P on GeForce cards do so. Many other cards work with this size.",
+        ],
+        [
+            "Fix, on such a driver: turn on Above 4G Decoding and Resizable BAR in the BIOS.",
+            "Confirm: nvidia-smi -q -d MEMORY shows a BAR1 as large as the memory.",
+        ],
+    )
