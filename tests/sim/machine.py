@@ -61,6 +61,8 @@ class Machine:
     peer_gbps: object = 20
     port_gbps: float = 1000
     skew: float = 0
+    pin_gbps: float = 0
+    sm_share: float = 1
     far_node_gbps: float = 1000
     driver: str = "580.65.06"
     cuda_version: int = 13000
@@ -104,7 +106,13 @@ class Machine:
 
     def load_into(self, runtime, log):
         u64, double = ctypes.c_uint64, ctypes.c_double
-        runtime.sim_set_host(self.cuda_version, double(self.far_node_gbps), str(log).encode())
+        runtime.sim_set_host(
+            self.cuda_version,
+            double(self.far_node_gbps),
+            double(self.pin_gbps or self.memory_gbps / 0.9),
+            double(self.sm_share),
+            str(log).encode(),
+        )
         for gpu in range(self.gpus):
             runtime.sim_add_device(
                 f"SIMULATED {self.name}".encode(),

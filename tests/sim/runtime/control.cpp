@@ -12,9 +12,12 @@ EXPORT void sim_add_device(const char* name, int capability, int copy_engines, i
                            port_gbps, can_register != 0, coherent != 0, node});
 }
 
-EXPORT void sim_set_host(int cuda_version, double far_node_gbps, const char* log_file) {
+EXPORT void sim_set_host(int cuda_version, double far_node_gbps, double pin_gbps, double sm_share,
+                         const char* log_file) {
   world.cuda_version = cuda_version;
   world.far_node_gbps = far_node_gbps;
+  world.pin_gbps = pin_gbps;
+  world.sm_share = sm_share;
   world.log_file = log_file;
 }
 

@@ -88,7 +88,8 @@ void Access::charge(Step& step, int src, int dst) const {
     charge(step, src, kPageable);
     return charge(step, kPageable, dst);
   }
-  step.uses[named("path", src, dst)] = world.gbps.at({src, dst}) / (pageable ? 4 : 1);
+  step.uses[named("path", src, dst)] = world.gbps.at({src, dst}) / (pageable ? 4 : 1) *
+                                       (engine == "sm" && src != dst ? world.sm_share : 1);
   if (on_host) {
     step.uses[named("host", src == kPinned)] = world.host_gbps;
   } else if (src != dst) {

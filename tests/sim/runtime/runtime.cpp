@@ -138,9 +138,8 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int ind
   CALL({
     if (!exists(index)) return cudaErrorInvalidDevice;
     const Device& device = world.devices[index];
-    const double pin_gbps = world.gbps.at({index, index}) / 0.9;
     *value = attribute == cudaDevAttrL2CacheSize       ? int(device.l2_bytes)
-             : attribute == cudaDevAttrMemoryClockRate ? int(pin_gbps * 4e6 / kBusBits)
+             : attribute == cudaDevAttrMemoryClockRate ? int(world.pin_gbps * 4e6 / kBusBits)
              : attribute == cudaDevAttrCanUseHostPointerForRegisteredMem      ? device.can_register
              : attribute == cudaDevAttrPageableMemoryAccessUsesHostPageTables ? device.coherent
                                                                               : 0;

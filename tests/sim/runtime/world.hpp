@@ -72,6 +72,7 @@ struct World {
   std::map<std::pair<int, int>, double> gbps;  // by source and destination; none: no peer access
   double host_gbps = 0;                        // shared by all traffic to or from the host
   double far_node_gbps = 0;  // of memory that is bound to another node than the GPU's
+  double pin_gbps = 0, sm_share = 1;
   int cuda_version = 0;
   std::string log_file;
   std::vector<Fault> faults;

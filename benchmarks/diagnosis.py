@@ -1,0 +1,63 @@
+"""How long doctor takes on this GPU, and from the cost of each probe, how long eight would.
+
+Run it on an idle GPU: python benchmarks/diagnosis.py. It exits 1 if a target is missed.
+"""
+
+import itertools
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+
+from gpumicro.diagnose import doctor
+from gpumicro.measure import probe
+from gpumicro.measure.runner import Runner
+from targets import Row
+
+GPUS, PAIRS = 8, 56
+# Loopback copies run at the memory's speed, so each pair's 16 large ones are also charged to PCIe.
+LINK_S = 16 * probe.LARGE / 20e9
+
+
+def command() -> Iterator[Row]:
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        subprocess.run(
+            [sys.executable, "-m", "gpumicro", "doctor"], capture_output=True, check=True
+        )
+        times.append(time.perf_counter() - start)
+    yield Row("gpumicro doctor, start to exit", statistics.median(times), " s", most=5)
+
+
+def forecast(name: str, peers_only: bool, most: float) -> Iterator[Row]:
+    """With the GPU as its own peer, which has two ordered pairs."""
+    marks = [time.perf_counter()]
+    with Runner(None) as runner:
+        report = doctor.examine(
+            runner,
+            [0, 0],
+            peers_only=peers_only,
+            progress=lambda *_: marks.append(time.perf_counter()),
+        )
+    end = time.perf_counter()
+    start_s, *costs = (b - a for a, b in itertools.pairwise(marks))
+    rows = report.results[:-1]  # the last one's time includes the child's exit
+    of_pairs = [cost for row, cost in zip(rows, costs, strict=True) if row.peer == row.device]
+    pair_s = statistics.fmean(of_pairs) * (len(of_pairs) + 1) / 2
+    gpu_s = sum(costs) - sum(of_pairs) + end - marks[-1]
+    note = f"start {start_s:.2f} s, each GPU {gpu_s:.2f} s, each pair {pair_s * 1e3:.0f} ms"
+    total = start_s + GPUS * gpu_s + PAIRS * (pair_s + LINK_S)
+    yield Row(f"{name} on 8 GPUs, forecast", total, " s", most=most, note=note)
+
+
+def main() -> int:
+    print("| | gpumicro | target | |\n|---|---|---|---|")
+    rows = [*command(), *forecast("doctor", False, 60), *forecast("check_p2p", True, 15)]
+    print(*rows, sep="\n")
+    return int(any(row.missed for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
