@@ -140,6 +140,36 @@ E, W = "error", "warning"
             faults=at("cudaGetDeviceCount", 35),
         ),
         case("mismatch", {"cuda-error": E}, faults=at("cudaGetDeviceCount", 803)),
+        case("nvlink-crawls", {"pair-outlier": W}, "h100-x8", gpus=2, peer_gbps=25),
+        case(
+            "nvlinks-down",
+            {"nvlink-down": W},
+            "h100-x8",
+            gpus=3,
+            peer_gbps=280,
+            nvml_says={"switch_links": [18, 12, 18]},
+        ),
+        case(
+            "off-the-fabric",
+            {"nvlink-down": W},
+            "h100-x8",
+            gpus=3,
+            peer_gbps=[[0, 395, None], [395, 0, None], [None, None, 0]],
+        ),
+        case(
+            "not-set-ready",
+            {"cuda-error": E},
+            nvml_says={"confidential": 1},
+            faults=at("cudaGetDeviceCount", 802),
+        ),
+        case("graphics", {"gpu-busy": W}, nvml_says={"utilization": 97, "graphics": 1}),
+        case(
+            "driver-copy-too",
+            {"peer-corruption": E, "iommu-translating": W},
+            gpus=2,
+            iommu="DMA",
+            faults=[DROPPED | {"unmapped": True}],
+        ),
         case("lost", {"gpu-missing": E}, gpus=2, lost_gpus=1, kernel_log=[XID_79]),
         case(
             "bad-memory",
@@ -225,6 +255,24 @@ def test_a_failure_gives_its_finding_and_no_other(expected):
             nvml_says={"virtualization": 2},
         ),
         case("mig", {"special-mode"}, memory_gbps=100, pin_gbps=1000, nvml_says={"mig": 1}),
+        case("mbind-refused", set(), numa_nodes=10),
+        case("pascal", set(), gpus=2, name="GeForce GTX 1080 Ti", bar1_mib=256),
+        case(
+            "x16-and-x8",
+            {"link-narrow"},
+            gpus=2,
+            pcie=[[4, 16], [4, 8]],
+            from_host_gbps=12,
+            to_host_gbps=13,
+            peer_gbps=12,
+        ),
+        case(
+            "hidden-uplink",
+            {"link-slow", "virtual-machine"},
+            virtual_machine=True,
+            from_host_gbps=12,
+            to_host_gbps=12,
+        ),
         case("passthrough", set(), gpus=2, iommu="identity"),
         case("iommu-one-gpu", set(), iommu="DMA"),
         case("source-valid", set(), gpus=2, gpus_per_switch=2, acs="source-valid"),
@@ -399,6 +447,32 @@ def test_check_p2p_passes_only_if_every_pair_was_verified(sim, expected):
     assert pickle.loads(pickle.dumps(report)) == report
 
 
+@machine(gpus=2, lost_gpus=1)
+def test_a_lost_gpu_that_is_not_asked_about_fails_nothing():
+    for report in (gm.check_p2p(), gm.doctor([0, 1])):
+        assert (report.status, serious(report)) == ("pass", {"gpu-missing": W})
+
+
+@machine(lost_gpus=1)
+def test_one_visible_gpu_of_several_is_no_pass_unless_it_was_named():
+    assert (gm.check_p2p().status, gm.check_p2p([0]).status) == ("inconclusive", "pass")
+
+
+@machine("l40s-x8", gpus=2, iommu="DMA", acs="redirect")
+def test_settings_that_would_break_every_copy_are_not_blamed_for_sm_reads_alone():
+    _, found = diagnose()
+    assert [found[code].confidence for code in ("iommu-translating", "acs-redirect")] == [
+        "possible"
+    ] * 2
+    assert "iommu=" not in found["peer-corruption"].advice
+
+
+@machine(gpus=2, iommu="DMA", faults=[{"kind": "error", "code": 719, "engine": "sm"}])
+def test_a_peer_copy_that_errs_gets_the_likely_fix_and_a_stop_gap():
+    advice = diagnose()[1]["cuda-error"].advice
+    assert ("iommu=pt" in advice, "NCCL_P2P_DISABLE=1" in advice) == (True, True)
+
+
 @machine(gpus=3)
 def test_eight_ranks_can_check_at_once():
     script = "import gpumicro; r = gpumicro.check_p2p(); print(r.status, r.findings)"
@@ -460,4 +534,4 @@ def test_every_code_is_in_the_manual():
     assert codes == set(
         re.findall(r"`([a-z0-9-]+)`(?=(?:, `[a-z-]+`)? \| (?:error|warning|info))", manual)
     )
-    assert len(codes) == 31
+    assert len(codes) == 32

@@ -65,6 +65,7 @@ def test_a_copy_is_examined_with_nothing_from_this_machine(root, monkeypatch, co
         True,
     )
     assert codes(root) == {"iommu-translating", "acs-redirect"}  # an idle link is not a slow one
+    assert all("if these GPUs use P2P" in f.advice for f in gm.doctor(sysroot=root).findings)
     assert gm.doctor(["f000:02:00.0"], sysroot=root).findings == ()
     done = command("doctor", "--sysroot", str(root))
     assert (done.exit_code, done.stdout.startswith("INCONCLUSIVE, with 2 warnings")) == (4, True)
@@ -228,7 +229,7 @@ def test_each_nvml_call_may_fail_alone(monkeypatch):
                 facts = driver_facts.ask_nvml(addresses).gpus[addresses[0]]
             assert set(facts.known) | set(facts.unknown) == set(whole), name
             changed = {key for key, value in facts.known.items() if value != whole[key]}
-            assert changed <= {"nvml"} or facts.known["nvlinks"] == {links.UNKNOWN: 18}, name
+            assert changed <= {"nvml"}, name
 
 
 def real_machine(host):

@@ -25,6 +25,7 @@ class Fault:
     device: int = -1
     code: int = 700
     log: str = ""
+    unmapped: bool = False
 
     def __post_init__(self):
         if self.kind not in _KINDS:
@@ -131,7 +132,7 @@ class Machine:
             ]
             numbers = [u64(number) for number in (fault.after, fault.length, fault.every)]
             for ends in fault.ends(self.gpus):
-                runtime.sim_add_fault(*words, *ends, fault.code, *numbers)
+                runtime.sim_add_fault(*words, *ends, fault.code, *numbers, fault.unmapped)
 
 
 def _entry(value, index):

@@ -25,11 +25,12 @@ def install(machine):
     def far_ends(gpu):
         """A GPU's index for each link, or None for a switch."""
         if isinstance(machine.nvlinks, int):
-            return [None] * machine.nvlinks
+            return [None] * says("switch_links", gpu, machine.nvlinks)
         return [peer for peer, count in enumerate(machine.nvlinks[gpu]) for _ in range(count)]
 
     def far_address(gpu, link):
-        return SimpleNamespace(domain=0xF000, bus=far_ends(gpu)[link] + 1, device=0)
+        far = far_ends(gpu)[link]
+        return SimpleNamespace(domain=0xF000, bus=0xF0 if far is None else far + 1, device=0)
 
     def says(key, gpu, default=0):
         found = machine.nvml_says.get(key, default)
@@ -71,10 +72,11 @@ def install(machine):
         "nvmlDeviceGetTotalEccErrors": lambda gpu, *_: says("ecc_errors", gpu),
         "nvmlDeviceGetRemappedRows": lambda gpu: (0, 0, 0, 0),
         "nvmlDeviceGetComputeRunningProcesses": lambda gpu: [None] * says("processes", gpu),
+        "nvmlDeviceGetGraphicsRunningProcesses": lambda gpu: [None] * says("graphics", gpu),
         "nvmlDeviceGetUtilizationRates": lambda gpu: SimpleNamespace(gpu=says("utilization", gpu)),
         "nvmlDeviceGetClockInfo": lambda gpu, kind: 1000,
         "nvmlDeviceGetMaxClockInfo": lambda gpu, kind: 2000,
-        "nvmlSystemGetConfComputeState": lambda: SimpleNamespace(ccFeature=0),
+        "nvmlSystemGetConfComputeState": lambda: SimpleNamespace(ccFeature=says("confidential", 0)),
     }
     for name, answer in answers.items():
         assert hasattr(pynvml, name), name

@@ -36,11 +36,13 @@ def install():
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
 
+    from gpumicro.diagnose import doctor
     from gpumicro.measure import bench, cpu_owner, gpu_owner, latency, overlap, probe
     from gpumicro.results.latency import Latency
     from gpumicro.rules import evidence
     from gpumicro.system import files, host, pci
 
+    doctor._LOCK += f"/{root.name}"
     files.ROOT = root
     for function in (pci.has_nvidia_gpu, pci.numa_node, host.numa_nodes):
         function.__defaults__ = (root,)

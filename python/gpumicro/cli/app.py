@@ -1,7 +1,6 @@
 """Arguments, to the API, to the screen."""
 
 import io
-import itertools
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -12,14 +11,11 @@ from typer import Argument, Option
 
 import gpumicro
 from gpumicro.cli import doctor as diagnosing
+from gpumicro.cli import links as linking
 from gpumicro.cli import nvbandwidth as drop_in
 from gpumicro.cli import output
 from gpumicro.diagnose import survey
-from gpumicro.measure.cases import BY_NAME, Case
-from gpumicro.measure.matrix import Matrices, find_case
-from gpumicro.measure.options import Options
 from gpumicro.measure.runner import Runner
-from gpumicro.render import links as tables
 from gpumicro.render import terminal
 
 app = typer.Typer(
@@ -219,28 +215,7 @@ def links(
     show_list: Annotated[bool, Option("--list", "-l", help="List the cases.")] = False,
 ) -> None:
     """Measure the host and peer links, as matrices."""
-    with output.expected_errors():
-        chosen = list(dict.fromkeys(case for name in cases or [""] for case in _cases_like(name)))
-        options = Options.parse(size, samples=samples)
-        if show_list:
-            listed = {case.name: tables.listing(case) for case in chosen}
-            output.show(listed, lambda width: tables.catalogue(listed), as_json)
-            return
-        with output.progress_bar("starting") as progress, Runner(timeout_s, wind_up=True) as runner:
-            matrices = Matrices(runner, device or None, options)
-            done, total = itertools.count(), matrices.count_cells(chosen)
-
-            def step(case: Case) -> None:
-                progress(next(done), total, tables.describe(case))
-
-            found = [matrices.measure(case, partial(step, case)) for case in chosen]
-    output.show(
-        {"matrices": found}, lambda width: tables.tables(found, width), as_json, least_width=40
-    )
-    if runner.interrupted:
-        raise typer.Exit(output.INTERRUPTED)
-    statuses = {cell.status for matrix in found for row in matrix.cells for cell in row}
-    raise typer.Exit(output.exit_status(["not-run"] if statuses == {"unsupported"} else statuses))
+    raise typer.Exit(linking.main(**locals()))
 
 
 @app.command()
@@ -264,11 +239,6 @@ def doctor(
 ) -> None:
     """Find why copies fail or crawl, and say what to do."""
     raise typer.Exit(diagnosing.main(**locals()))
-
-
-def _cases_like(name: str) -> list[Case]:
-    like = [case for case in BY_NAME.values() if case.name.startswith(name)]
-    return like if like and name not in BY_NAME else [find_case(name)]
 
 
 @app.command(

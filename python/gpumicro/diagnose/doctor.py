@@ -1,5 +1,6 @@
 """doctor and check_p2p: take the facts, probe, and apply the rules."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,7 @@ from gpumicro.results.snapshot import Snapshot
 from gpumicro.results.units import counted, format_size
 
 _PASSIVE = "every copy path: no data was moved"
+_LOCK = "diagnosis"
 _LONGEST_QUEUE_S = 600.0
 _NEARLY_FULL = 0.05  # of a GPU's memory, free
 
@@ -78,7 +80,8 @@ def examine(
 ) -> Report:
     listed = places.gpu_names(devices)
     # One at a time, or eight ranks would each open every GPU, and see each other as load.
-    with locks.hold("diagnosis", 0 if passive else min(runner.left_s, _LONGEST_QUEUE_S)):
+    turn = locks.hold(_LOCK, min(runner.left_s, _LONGEST_QUEUE_S))
+    with contextlib.nullcontext() if passive else turn:
         examined = Examination(runner)
         facts, gpus = examined.snapshot, list(examined.devices)
         if listed and gpus:
@@ -93,9 +96,11 @@ def examine(
             rows = probes.run(runner, facts, gpus, progress, peers_only=peers_only)
             facts = examined.after_probes()
         runner.stop()
-    found = rules.findings(facts, rows, gpus, peers_only=peers_only)
+    found = rules.findings(facts, rows, gpus, peers_only=peers_only, whole_machine=not listed)
     unchecked = ["GPUs: there is no NVIDIA GPU on this machine"] * (facts.cuda == "no-gpu")
     unchecked += [_PASSIVE] if passive else _gaps(facts, gpus, rows, peers_only)
+    if peers_only and not listed and len(gpus) == 1 < len(facts.gpus):
+        unchecked.append(f"every pair: this process sees only 1 of the {len(facts.gpus)} GPUs")
     return reports.report(facts, gpus, rows, found, unchecked)
 
 

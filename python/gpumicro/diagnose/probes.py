@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 from gpumicro.diagnose import reports
-from gpumicro.diagnose.reports import Progress
+from gpumicro.diagnose.reports import Progress, Step
 from gpumicro.measure import places, probe
 from gpumicro.measure.bandwidth import read
 from gpumicro.measure.copy import copy
@@ -22,8 +23,6 @@ _ENGINES = ("ce", "sm")
 _INITIATORS: tuple[Literal["src", "dst"], ...] = ("src", "dst")
 _SIZES = (False, True)
 
-_Step = tuple[Any, dict[str, Any]]  # a job, and its row's fields
-
 
 def run(
     runner: Runner, facts: Snapshot, gpus: Sequence[Device], progress: Progress, *, peers_only: bool
@@ -37,7 +36,7 @@ def run(
         progress(len(rows), len(plan), f"{about['device']} {about['name']}")
         path = about.get("src"), about.get("dst")
         among_gpus = about.get("route") == "direct" and not about["peer"].startswith("cpu")
-        if job is None:
+        if among_gpus and not _has_access(facts, about):
             row = Row(status="unsupported", reason="CUDA offers no peer access", **about)
         elif down := dead & {about["device"], about.get("peer")}:
             row = Row(status="not-run", reason=f"no kernel ran on {min(down)}", **about)
@@ -45,6 +44,8 @@ def run(
             row = Row(status="not-run", reason="an earlier direct copy hung", **about)
         else:
             row = reports.attempt(runner, job, **about)
+            if row.status == "not-run" and (row.src or "").startswith("cpu:"):
+                row = replace(row, status="unsupported")  # containers may not bind to a far node
             cut_off = runner.left_s <= 0 or runner.interrupted
             if row.name == "kernel" and row.status not in ("ok", "corrupt") and not cut_off:
                 dead.add(row.device)
@@ -57,7 +58,7 @@ def run(
     return rows
 
 
-def _plan(facts: Snapshot, gpus: Sequence[Device], peers_only: bool) -> Iterator[_Step]:
+def _plan(facts: Snapshot, gpus: Sequence[Device], peers_only: bool) -> Iterator[Step]:
     distinct = list(dict.fromkeys(gpus))
     for gpu in distinct:
         here = {"device": places.label(gpu)}
@@ -76,11 +77,14 @@ def _plan(facts: Snapshot, gpus: Sequence[Device], peers_only: bool) -> Iterator
     for (src, dst), engine, initiator, large in itertools.product(
         pairs, _ENGINES, _INITIATORS, _SIZES
     ):
-        job, about = _step(
+        yield _step(
             Probe(src, dst, "loopback" if src == dst else "direct", engine, initiator, large)
         )
-        near, far = (src, dst) if initiator == "src" else (dst, src)
-        yield job if src == dst or reports.has_peer_access(facts, near, far) else None, about
+
+
+def _has_access(facts: Snapshot, about: dict[str, Any]) -> bool:
+    ends = about["src"], about["dst"]
+    return reports.has_peer_access(facts, *(ends if about["initiator"] == "src" else ends[::-1]))
 
 
 def _with_host(facts: Snapshot, gpu: Device) -> Iterator[Probe]:
@@ -96,7 +100,7 @@ def _with_host(facts: Snapshot, gpu: Device) -> Iterator[Probe]:
         yield Probe(HostMemory(others[-1]), gpu, "direct", "ce", "dst", True)
 
 
-def _step(chosen: Probe) -> _Step:
+def _step(chosen: Probe) -> Step:
     src, dst = places.label(chosen.src), places.label(chosen.dst)
     inbound = isinstance(chosen.src, HostMemory)
     device, peer = (dst, src) if inbound else (src, dst)

@@ -17,6 +17,7 @@ from gpumicro.results.units import counted
 from gpumicro.system import cuda_errors
 
 Progress = Callable[[int, int, str], None]
+Step = tuple[Callable[[], Bandwidth | Latency], dict[str, Any]]  # a job, and its row's fields
 
 
 def attempt(runner: Runner, job: Callable[[], Bandwidth | Latency], **about: Any) -> Row:
@@ -48,10 +49,11 @@ def choose(listed: Sequence[HostMemory | str], devices: Sequence[Device]) -> lis
     ]
 
 
-def has_peer_access(snapshot: Snapshot, gpu: Device, peer: Device) -> bool:
-    """True also where that is unknown: the copy will tell."""
-    peers = next(facts.peers for facts in snapshot.gpus if facts.address == gpu.pci_bus_id)
-    return peers is None or peer.pci_bus_id in peers
+def has_peer_access(snapshot: Snapshot, gpu: str, peer: str) -> bool:
+    """Of two GPUs' labels. True also where it is unknown: the copy will tell."""
+    by_label = {facts.label: facts for facts in snapshot.gpus}
+    peers = by_label[gpu].peers
+    return peers is None or by_label[peer].address in peers
 
 
 def report(

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpumicro import rules
 from gpumicro.diagnose import reports
-from gpumicro.diagnose.reports import Progress
+from gpumicro.diagnose.reports import Progress, Step
 from gpumicro.diagnose.snapshot import Examination
 from gpumicro.measure import places
 from gpumicro.measure.bandwidth import read, write
@@ -26,8 +26,6 @@ from gpumicro.results.units import KIB
 from gpumicro.system import cuda_errors
 
 _LINK_SAMPLES = 7  # eight GPUs have 72 links
-
-_Step = tuple[Callable[[], Bandwidth | Latency], dict[str, Any]]  # a job, and its row's fields
 
 
 def survey(devices: object = None, *, timeout_s: float | None = None) -> Report:
@@ -61,8 +59,12 @@ def with_progress(devices: object, timeout_s: float | None, progress: Progress) 
     facts = examined.after_probes()
     if listed and not gpus and facts.cuda:  # the GPUs were not asked about
         facts = replace(facts, cuda_problem=None)
-    found = rules.findings(facts, rows, gpus)
-    seen = [f for f in found if f.severity != "info" and f.confidence != "possible"]
+    found = rules.findings(facts, rows, gpus, whole_machine=not listed)
+    seen = [
+        f
+        for f in found
+        if f.severity == "error" or (f.severity == "warning" and f.confidence != "possible")
+    ]
     return reports.report(facts, gpus, rows, seen)
 
 
@@ -70,14 +72,14 @@ def _no_gpu(problem: str | None, reason: str | None, code: int | None) -> NoDevi
     return NoDeviceError(problem, reason or "", code) if problem else cuda_errors.no_gpu_error()
 
 
-def _plan(place: Place, gpus: Sequence[Device], facts: Snapshot) -> Iterator[_Step]:
+def _plan(place: Place, gpus: Sequence[Device], facts: Snapshot) -> Iterator[Step]:
     here = places.label(place)
     at = place if isinstance(place, Device) else here
 
-    def step(name: str, job: Callable[[], Bandwidth | Latency], **about: Any) -> _Step:
+    def step(name: str, job: Callable[[], Bandwidth | Latency], **about: Any) -> Step:
         return job, {"device": here, "name": name, **about}
 
-    def across(name: str, src: Place, dst: Place, route: str = "direct") -> _Step:
+    def across(name: str, src: Place, dst: Place, route: str = "direct") -> Step:
         ends = [end if isinstance(end, Device) else "cpu" for end in (src, dst)]
         job = partial(copy, *ends, engine="ce", samples=_LINK_SAMPLES)
         far, initiator = (dst, "src") if src == place else (src, "dst")
@@ -101,5 +103,7 @@ def _plan(place: Place, gpus: Sequence[Device], facts: Snapshot) -> Iterator[_St
     yield step("host latency", partial(latency, at, memory="cpu"), **far)
     for peer in gpus:
         if peer != place:
-            route = "direct" if reports.has_peer_access(facts, place, peer) else "staged"
+            route = (
+                "direct" if reports.has_peer_access(facts, here, places.label(peer)) else "staged"
+            )
             yield across(f"to {places.label(peer)}", place, peer, route)

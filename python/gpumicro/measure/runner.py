@@ -93,6 +93,8 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         patience = left = math.inf
         try:
             child.send(job)
+            import numpy  # noqa: F401  results need it, and the child is still starting
+
             while isinstance(answer, Pulse):
                 patience, left = self._patience(answer), self.left_s
                 answer = child.receive(min(patience, left))

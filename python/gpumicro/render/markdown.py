@@ -6,13 +6,27 @@ from collections.abc import Iterator
 from gpumicro.render import diagnosis
 from gpumicro.render.parts import text
 from gpumicro.results.report import Report
+from gpumicro.results.snapshot import GpuFacts
+from gpumicro.results.units import format_size
 
 _UUID = re.compile(
     r"((GPU|MIG)-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(GPU|MIG)-[0-9a-f-]{4,}", re.IGNORECASE
 )
 _PROCESS = re.compile(r"\bname=[^,]*")  # an Xid line names the program that was running
 _SPECIAL = re.compile(r"[\\`*<\[\]|&~@#$]|(?<!\w)_|_(?!\w)")
+_HOME = re.compile(r"/home/[^/\s]+")
+_COMMON_WORDS = ("cuda", "cpu", "gpu", "host", "nvidia", "linux")  # which name no one machine
 _WIDTH = 200
+
+
+def _pci_path(gpu: GpuFacts) -> str:
+    hops = (
+        f"{hop.address} (up to gen {hop.max_generation or '?'}, x{hop.width or '?'}, ACS"
+        f" {hop.acs or 'unknown'})"
+        for hop in gpu.path or ()
+    )
+    bar1 = format_size(gpu.bar1_bytes) if gpu.bar1_bytes else "unknown"
+    return f"{gpu.label}, BAR1 {bar1}: {', '.join(hops) or 'unknown'}"
 
 
 def bug_report(report: Report, program: str, host_name: str) -> str:
@@ -20,8 +34,10 @@ def bug_report(report: Report, program: str, host_name: str) -> str:
 
     def clean(words: str) -> str:
         words = _PROCESS.sub("name=(removed)", _UUID.sub("(removed)", words))
-        if host_name:
-            words = re.sub(rf"(?<![\w-]){re.escape(host_name)}(?![\w-])", "(removed)", words)
+        for name in filter(None, (host_name, host_name.partition(".")[0])):
+            if name.lower() not in _COMMON_WORDS:
+                words = re.sub(rf"(?i)(?<![\w-]){re.escape(name)}(?![\w-])", "(removed)", words)
+        words = _HOME.sub("/home/(removed)", words)
         return text(words).plain
 
     def escaped(words: str) -> str:
@@ -48,6 +64,7 @@ def bug_report(report: Report, program: str, host_name: str) -> str:
         sections = {
             "Not checked": list(report.unchecked),
             "Machine": [*diagnosis.machine(report), build if facts.built_for else program],
+            "PCI paths": [_pci_path(gpu) for gpu in facts.gpus],
         }
         for title, points in sections.items():
             if points:

@@ -40,7 +40,7 @@ class GpuFacts(Record):
     memory_bytes: int | None = None
     free_bytes: int | None = None
     max_generation: int | None = None  # that this GPU and its slot both have
-    nvlinks: dict[str, int] | None = None  # by far end: an address, "switch" or "unknown"
+    nvlinks: dict[str, int] | None = None  # by far end: an address or "switch"
     fabric: Literal["ready", "not-ready"] | None = None
     virtualization: Literal["none", "passthrough", "vgpu"] | None = None
     mig: bool | None = None

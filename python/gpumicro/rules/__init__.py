@@ -6,7 +6,18 @@ from gpumicro.results.device import Device
 from gpumicro.results.finding import Finding
 from gpumicro.results.report import Row
 from gpumicro.results.snapshot import Snapshot
-from gpumicro.rules import acs, driver, health, integrity, iommu, machine, peers, speed
+from gpumicro.rules import (
+    acs,
+    bar1,
+    driver,
+    health,
+    host_link,
+    integrity,
+    iommu,
+    machine,
+    peers,
+    speed,
+)
 from gpumicro.rules.evidence import Evidence
 
 _OF_PEERS = (
@@ -25,7 +36,8 @@ _OF_PEERS = (
     acs.redirect,
     acs.unreadable,
     peers.no_p2p,
-    peers.small_bar1,
+    bar1.small_bar1,
+    speed.nvlink_down,
     speed.above_limit,
 )
 _OF_THE_REST = (
@@ -34,10 +46,10 @@ _OF_THE_REST = (
     health.gpu_busy,
     health.throttled,
     speed.memory_slow,
-    speed.link_narrow,
-    speed.link_slow,
+    host_link.link_narrow,
+    host_link.link_slow,
     speed.pair_outlier,
-    speed.numa_remote,
+    host_link.numa_remote,
     machine.virtual_machine,
     machine.special_mode,
     machine.facts_unknown,
@@ -45,10 +57,15 @@ _OF_THE_REST = (
 
 
 def findings(
-    snapshot: Snapshot, rows: Sequence[Row], devices: Sequence[Device], *, peers_only: bool = False
+    snapshot: Snapshot,
+    rows: Sequence[Row],
+    devices: Sequence[Device],
+    *,
+    peers_only: bool = False,
+    whole_machine: bool = True,
 ) -> list[Finding]:
     """The gravest first. `devices` are the GPUs that were asked about, if CUDA works."""
-    evidence = Evidence(snapshot, rows, devices)
+    evidence = Evidence(snapshot, rows, devices, whole_machine and not peers_only)
     rules = _OF_PEERS if peers_only else (*_OF_PEERS, *_OF_THE_REST)
     found = [finding for rule in rules if (finding := rule(evidence))]
     return sorted(found, key=lambda finding: ("error", "warning", "info").index(finding.severity))
@@ -57,5 +74,5 @@ def findings(
 def risks(snapshot: Snapshot, devices: Sequence[Device]) -> str:
     """Why direct copies look likely to hang or crash this machine; empty if they do not."""
     evidence = Evidence(snapshot, (), devices)
-    found = (rule(evidence) for rule in (iommu.translating, acs.redirect, peers.small_bar1))
+    found = (rule(evidence) for rule in (iommu.translating, acs.redirect, bar1.small_bar1))
     return "; ".join(f.summary.rstrip(".") for f in found if f and f.severity == "warning")

@@ -21,9 +21,9 @@ def redirect(e: Evidence) -> Finding | None:
         return None
     failing, slower = e.failing(pairs), speed.slower_under_one_switch(e)
     # If pairs that it cannot touch fail as well, it is not the cause.
-    explains = failing and len(failing) == len(e.failing(e.pcie_pairs))
+    explains = failing and not e.only_sm_reads_fail and len(failing) == len(e.failing(e.pcie_pairs))
     addresses = [port.address for port in ports]
-    unsure = ", on bare metal only" * (e.snapshot.virtual_machine is None)
+    unsure = e.conditions(pairs)
     return finding(
         "acs-redirect",
         "warning",
@@ -39,10 +39,9 @@ def redirect(e: Evidence) -> Finding | None:
         ],
         [
             f"Fix{unsure}: turn ACS off in the BIOS, or boot with"
-            f" pci=disable_acs_redir={';'.join(addresses)}"
-            " (GRUB needs each semicolon escaped). This gives up DMA isolation between those"
-            " devices,"
-            " so not if they are lent to virtual machines.",
+            f" pci=disable_acs_redir={';'.join(addresses)} (GRUB needs each semicolon escaped)."
+            " This gives up DMA isolation between those devices, so not if they are lent to"
+            " virtual machines.",
             f"Until the next boot: for port in {' '.join(addresses)}; do sudo setpci -s $port"
             " ECAP_ACS+0x6.w=0:c; done",
             "Stop-gap: NCCL_P2P_DISABLE=1.",
@@ -62,9 +61,10 @@ def unreadable(e: Evidence) -> Finding | None:
     return finding(
         "acs-unreadable",
         "warning" if slower or e.failing(pairs) else "info",
-        "possible",
+        "likely" if slower else "possible",
         labels([*pairs, *unplaced]),
-        "Whether ACS redirects these GPUs' P2P traffic could not be read.",
+        "Whether ACS redirects these GPUs' P2P traffic could not be read"
+        + (", and it is slow as if it did." if slower else "."),
         [
             *(
                 f"{listed(p.address for p in ports)}: {port.unknown.get('acs')}."

@@ -3,6 +3,7 @@
 from gpumicro.limits.links import SWITCH
 from gpumicro.results.finding import Finding
 from gpumicro.results.snapshot import GpuFacts
+from gpumicro.rules import peers
 from gpumicro.rules.evidence import CONFIRM, Evidence, finding, gpus_of, is_lent, listed, paths
 from gpumicro.system.cuda_errors import NO_KERNEL
 
@@ -58,6 +59,11 @@ def cannot_start(e: Evidence) -> Finding | None:
     if facts.sysroot and nouveau:
         code, summary, advice = _STARTS["no-driver"]
         return finding(code, "warning", "likely", nouveau, summary, [held], advice)
+    unbound = e.gpus and all(gpu.kernel_driver == "none" for gpu in e.gpus)
+    if facts.sysroot and unbound and not facts.driver_version:
+        code, summary, advice = _STARTS["no-driver"]
+        evidence = ["The copy shows no driver bound to any GPU, but may have left the links out."]
+        return finding(code, "info", "possible", every, summary, evidence, advice)
     return None
 
 
@@ -67,22 +73,37 @@ def fabric_manager(e: Evidence) -> Finding | None:
     waiting = [gpu.label for gpu in switched if gpu.fabric == "not-ready"]
     if not (refused or waiting):
         return None
+    if refused and e.snapshot.confidential and not switched:
+        summary = (
+            "CUDA will not start, and the GPU is in confidential mode: it may not be set ready."
+        )
+        advice = ["Fix: attest the GPU, then run: sudo nvidia-smi conf-compute -srs 1", CONFIRM]
+        return finding(
+            "cuda-error",
+            "error",
+            "likely",
+            e.by_label,
+            summary,
+            ["Error 802, system not ready."],
+            advice,
+        )
     version = e.snapshot.driver_version or "the driver's version"
     return finding(
         "fabric-manager",
         "error" if refused else "warning",
-        "likely",
+        "likely" if switched else "possible",
         waiting or e.by_label,
         "The NVSwitch fabric is not set up: the fabric manager is not running, or is the wrong"
         " version.",
         [
             "CUDA refused to start with error 802, system not ready." * refused,
+            "No NVSwitch is visible here. If the host has one, its own fabric manager is meant."
+            * (not switched),
             f"NVML says that the fabric is not ready on {listed(waiting)}." * bool(waiting),
         ],
         [
             f"Fix: install nvidia-fabricmanager at exactly {version}, then run: sudo systemctl"
-            " enable"
-            " --now nvidia-fabricmanager. It runs on the host, not in a container.",
+            " enable --now nvidia-fabricmanager. It runs on the host, not in a container.",
             "Confirm: systemctl status nvidia-fabricmanager, then gpumicro doctor.",
         ],
     )
@@ -111,10 +132,11 @@ def no_kernel_image(e: Evidence) -> Finding | None:
 def gpu_missing(e: Evidence) -> Finding | None:
     """A GPU that a container, a scheduler or CUDA_VISIBLE_DEVICES hides is not missing."""
     facts = e.snapshot
-    some_left_out = any(gpu.index is not None and gpu not in e.gpus for gpu in facts.gpus)
-    gpus = e.gpus if some_left_out else [gpu for gpu in facts.gpus if not is_lent(gpu)]
+    gpus = [gpu for gpu in facts.gpus if not is_lent(gpu)]
     signs = {gpu.label: sign for gpu in gpus if (sign := _sign_of_loss(e, gpu))}
     seen = bool(signs)
+    # On a shared machine, someone else's lost GPU must not fail a check of one's own.
+    ours = (e.whole_machine and not facts.container) or bool(signs.keys() & e.by_label.keys())
     if any(gpu.kernel_driver == "nvidia" for gpu in gpus):
         unbound = (gpu for gpu in gpus if gpu.kernel_driver == "none" and gpu.index is None)
         signs = {
@@ -124,14 +146,15 @@ def gpu_missing(e: Evidence) -> Finding | None:
         return None
     return finding(
         "gpu-missing",
-        "error" if seen else "warning",
+        "error" if seen and ours else "warning",
         "observed" if seen else "possible",
         signs,
         f"On the PCI bus, and lost to the driver: {listed(signs)}.",
         (f"{label}: {sign}." for label, sign in signs.items()),
         [
-            "Fix: power the machine off and on. If the GPU is lost again, check its power cables,"
-            " riser and cooling, and send the vendor the output of sudo nvidia-bug-report.sh.",
+            "Fix: power the machine off and on. If the GPU is lost again, check its power"
+            " cables, riser and cooling, and send the vendor the output of sudo"
+            " nvidia-bug-report.sh.",
             "Confirm: nvidia-smi -L lists every GPU.",
         ],
     )
@@ -151,6 +174,8 @@ def _sign_of_loss(e: Evidence, gpu: GpuFacts) -> str | None:
 def cuda_error(e: Evidence) -> Finding | None:
     if not (rows := [row for row in e.faults("failed") if row.code != _SYSTEM_NOT_READY]):
         return None
+    on_peers = [row for row in e.peer_faults if row.status == "failed"]
+    evidence, advice = peers.analysis(e, on_peers) if on_peers else ([], [])
     firsts = {row.code: row for row in reversed(rows)}.values()
     return finding(
         "cuda-error",
@@ -158,8 +183,9 @@ def cuda_error(e: Evidence) -> Finding | None:
         "observed",
         gpus_of(rows),
         f"A CUDA call failed, or the process crashed, on {paths(rows)}.",
-        (f"{row.device} {row.name}: {row.reason}" for row in firsts),
+        [*(f"{row.device} {row.name}: {row.reason}" for row in firsts), *evidence],
         [
+            *advice,
             "Next: look for Xid lines in sudo dmesg from the time of this run. A GPU that keeps"
             " failing needs a reset or a reboot.",
             CONFIRM,

@@ -22,8 +22,16 @@ _MOST_LISTED = 8
 
 
 class Evidence:
-    def __init__(self, snapshot: Snapshot, rows: Sequence[Row], devices: Sequence[Device]) -> None:
-        self.snapshot, self.rows = snapshot, rows
+    """Unless `whole_machine`, the caller cares only about `devices`."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        rows: Sequence[Row],
+        devices: Sequence[Device],
+        whole_machine: bool = True,
+    ) -> None:
+        self.snapshot, self.rows, self.whole_machine = snapshot, rows, whole_machine
         asked = {device.pci_bus_id for device in devices}
         self.gpus = [
             gpu
@@ -68,9 +76,42 @@ class Evidence:
             and not (row.status == "corrupt" and {row.device, row.peer} & self.bad_memory)
         ]
 
+    @cached_property
+    def peer_faults(self) -> list[Row]:
+        """Those of direct copies, and of the driver's own where a staged copy was right."""
+        staged = {(row.src, row.dst) for row in self.faults() if row.route == "staged"}
+        return [
+            row
+            for row in self.link_faults()
+            if is_peer(row) or (row.route == "driver" and (row.src, row.dst) not in staged)
+        ]
+
+    @cached_property
+    def other_faults(self) -> list[Row]:
+        of_peers = set(map(id, self.peer_faults))
+        local = [row for row in self.faults() if row.peer is None]
+        return [row for row in (*local, *self.link_faults()) if id(row) not in of_peers]
+
+    @property
+    def only_sm_reads_fail(self) -> bool:
+        """The IOMMU and ACS treat every kind of copy alike, and so do not explain this."""
+        ways = {(row.engine, row.initiator) for row in self.peer_faults}
+        logged = any(
+            line.during and line.kind == "iommu" for line in self.snapshot.kernel_log or ()
+        )
+        return ways == {("sm", "dst")} and not logged
+
+    def conditions(self, pairs: Iterable[Pair]) -> str:
+        """What must also hold before isolation is given up for these pairs."""
+        unsure = not self.failing(pairs := list(pairs)) and any(
+            gpu.peers is None or gpu.nvlinks is None for pair in pairs for gpu in pair
+        )
+        metal = ", on bare metal only" * (self.snapshot.virtual_machine is None)
+        return metal + ", if these GPUs use P2P over PCIe and not NVLink" * unsure
+
     def failing(self, pairs: Iterable[Pair]) -> list[Pair]:
         """Those of the pairs on which a direct copy went wrong."""
-        wrong = {frozenset((row.src, row.dst)) for row in self.link_faults() if is_peer(row)}
+        wrong = {frozenset((row.src, row.dst)) for row in self.peer_faults}
         return [(a, b) for a, b in pairs if frozenset((a.label, b.label)) in wrong]
 
     @cached_property
@@ -96,6 +137,15 @@ class Evidence:
 def is_lent(gpu: GpuFacts) -> bool:
     """Whether it is set aside for a virtual machine."""
     return (gpu.kernel_driver or "").startswith(("vfio", "pci-stub", "pciback"))
+
+
+def is_geforce(gpu: GpuFacts) -> bool:
+    """Those up to the GTX 10 series do have P2P."""
+    return "GeForce RTX" in (gpu.name or "")
+
+
+def is_switched(gpu: GpuFacts) -> bool:
+    return SWITCH in (gpu.nvlinks or {}) and not gpu.mig
 
 
 def is_peer(row: Row) -> bool:

@@ -26,8 +26,8 @@ def ecc_errors(e: Evidence) -> Finding | None:
             for gpu in gpus
         ),
         [
-            "Fix: stop its jobs, and reset it (sudo nvidia-smi -r -i ADDRESS) or reboot, which"
-            " retires the bad memory.",
+            f"Fix: stop its jobs, and reset it (sudo nvidia-smi -r -i {gpus[0].address}) or"
+            " reboot, which retires the bad memory.",
             "Fix: a GPU whose row remapping has failed is one for the vendor." * failed,
             "Confirm: nvidia-smi -q -d ECC,ROW_REMAPPER.",
         ],
@@ -36,7 +36,7 @@ def ecc_errors(e: Evidence) -> Finding | None:
 
 def xid(e: Evidence) -> Finding | None:
     names = {gpu.address: gpu.label for gpu in e.gpus}
-    lines = [n for n in e.snapshot.kernel_log or () if n.kind == "xid" and n.address in names]
+    lines = [n for n in e.snapshot.kernel_log or () if "Xid" in n.text and n.address in names]
     if not lines:
         return None
     now = [line for line in lines if line.during]

@@ -1,7 +1,7 @@
 """Wrong data, or a hang, away from the direct paths between GPUs."""
 
 from gpumicro.results.finding import Finding
-from gpumicro.rules.evidence import CONFIRM, Evidence, finding, gpus_of, is_peer, listed, paths
+from gpumicro.rules.evidence import CONFIRM, Evidence, finding, gpus_of, listed, paths
 
 
 def memory_corruption(e: Evidence) -> Finding | None:
@@ -33,7 +33,7 @@ def memory_corruption(e: Evidence) -> Finding | None:
 
 
 def host_corruption(e: Evidence) -> Finding | None:
-    if not (rows := [row for row in e.link_faults("corrupt") if not is_peer(row)]):
+    if not (rows := [row for row in e.other_faults if row.peer and row.status == "corrupt"]):
         return None
     direct = [row for row in rows if row.route == "direct"]
     return finding(
@@ -49,17 +49,16 @@ def host_corruption(e: Evidence) -> Finding | None:
         ],
         [
             "Stop-gap: keep jobs off these GPUs. Turning P2P off does not help.",
-            "Next: look for AER and IOMMU lines in sudo dmesg, and for replays in nvidia-smi -q."
-            " Reseat the card, or try another slot or riser: if the fault moves with the card,"
-            " it is"
-            " the card's. If every GPU has it, test the host's memory.",
+            "Next: look for AER and IOMMU lines in sudo dmesg, and for replays in nvidia-smi"
+            " -q. Reseat the card, or try another slot or riser: if the fault moves with the"
+            " card, it is the card's. If every GPU has it, test the host's memory.",
             CONFIRM,
         ],
     )
 
 
 def other_hang(e: Evidence) -> Finding | None:
-    if not (rows := [row for row in e.faults("timed-out") if not is_peer(row)]):
+    if not (rows := [row for row in e.other_faults if row.status == "timed-out"]):
         return None
     return finding(
         "gpu-hang",

@@ -19,7 +19,7 @@ def translating(e: Evidence) -> Finding | None:
     return finding(
         "iommu-translating",
         "warning",
-        "likely" if failing else "possible",
+        "likely" if failing and not e.only_sm_reads_fail else "possible",
         (gpu.label for gpu in gpus),
         "The IOMMU translates the GPUs' DMA, which can silently corrupt P2P copies over PCIe.",
         [
@@ -31,19 +31,17 @@ def translating(e: Evidence) -> Finding | None:
             * (probed and not failing),
         ],
         [
-            _fix(e),
+            _fix(e, e.conditions(pairs)),
             "Stop-gap: NCCL_P2P_DISABLE=1.",
             f"Confirm: cat /sys/bus/pci/devices/{gpus[0].address}/iommu_group/type says"
-            " identity, or is"
-            " gone; then run gpumicro doctor.",
+            " identity, or is gone; then run gpumicro doctor.",
         ],
     )
 
 
-def _fix(e: Evidence) -> str:
+def _fix(e: Evidence, unsure: str) -> str:
     cpu = e.snapshot.cpu
     option = "iommu.passthrough=1" if cpu == "arm" else "iommu=pt"
-    unsure = ", on bare metal only" * (e.snapshot.virtual_machine is None)
     further = (
         f" If that is not enough, {_OFF[cpu]}, unless this machine hosts virtual machines."
         if cpu in _OFF
@@ -51,17 +49,21 @@ def _fix(e: Evidence) -> str:
     )
     return (
         f"Fix{unsure}: add {option} to the host kernel's command line, and reboot.{further} This"
-        " gives"
-        " up DMA isolation: a faulty or hostile device could then touch any memory."
+        " gives up DMA isolation: a faulty or hostile device could then touch any memory."
     )
 
 
-def alibi(gpus: Sequence[GpuFacts]) -> str:
+def alibi(e: Evidence, gpus: Sequence[GpuFacts]) -> str:
     """What can be said of the IOMMU when it is not the likely cause."""
     states = {gpu.iommu for gpu in gpus}
     if None in states:
         why = next(gpu.unknown.get("iommu") for gpu in gpus if gpu.iommu is None)
         return f"The IOMMU's mode is unknown ({why}), so it is not ruled out."
+    if "translating" in states and e.may_change_isolation:
+        return (
+            "The IOMMU translates, but would hardly spare the other copies: it is not the"
+            " evident cause."
+        )
     if "translating" in states:
         return "The IOMMU translates, as it must on this platform."
     if states == {"none"}:
@@ -88,7 +90,7 @@ def fault(e: Evidence) -> Finding | None:
         f"The IOMMU blocked a GPU's DMA {when}.",
         (line.text for line in (now or lines)[-3:]),
         [
-            _fix(e)
+            _fix(e, e.conditions([]))
             if fixable and now
             else (
                 "Next: compare the time of these lines in sudo dmesg -T with that of any failed"

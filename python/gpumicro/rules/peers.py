@@ -6,22 +6,22 @@ from collections.abc import Iterator, Sequence
 from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.finding import Finding
 from gpumicro.results.report import Row, is_verified
-from gpumicro.results.snapshot import GpuFacts
-from gpumicro.results.units import MIB, counted, format_size
-from gpumicro.rules import acs, iommu
+from gpumicro.results.units import counted, format_size
+from gpumicro.rules import acs, bar1, iommu
 from gpumicro.rules.evidence import (
     CONFIRM,
     Evidence,
     Pair,
     finding,
     gpus_of,
+    is_geforce,
     is_peer,
+    is_switched,
     labels,
     listed,
     paths,
 )
 
-_SMALL_BAR1 = 256 * MIB
 _WAYS = {
     ("ce", "src"): "copy-engine pushes",
     ("ce", "dst"): "copy-engine pulls",
@@ -39,23 +39,37 @@ def hang(e: Evidence) -> Finding | None:
 
 
 def _failure(e: Evidence, status: str, code: str, verb: str) -> Finding | None:
-    if not (rows := [row for row in e.link_faults(status) if is_peer(row)]):
+    if not (rows := [row for row in e.peer_faults if row.status == status]):
         return None
     ways = dict.fromkeys(map(_way, rows))
-    what = "Direct copies" if len(ways) == len(_WAYS) else " and ".join(ways)
-    count, tried = (len({(r.src, r.dst) for r in of if is_peer(r)}) for of in (rows, e.rows))
-    wrong = {frozenset((row.src, row.dst)) for row in rows}
-    pairs = [p for p in itertools.combinations(e.gpus, 2) if frozenset(labels([p])) in wrong]
-    causes, advice = zip(*_causes(e, pairs), strict=True)
+    # After a hang, the other kinds of copy are not tried.
+    what = " and ".join(ways) if len(ways) < len(_WAYS) and status == "corrupt" else "direct copies"
+    count, tried = (len({(r.src, r.dst) for r in of}) for of in (rows, filter(is_peer, e.rows)))
+    evidence, advice = analysis(e, rows)
     return finding(
         code,
         "error",
         "observed",
         gpus_of(rows),
         f"{what[0].upper()}{what[1:]} {verb} on {count} of {counted(tried, 'path')} between GPUs.",
-        [f"On {paths(rows)}.", f"The first: {rows[0].reason}", *_what_passed(e, rows), *causes],
-        [*advice, *_stop_gaps(e), CONFIRM],
+        [f"On {paths(rows)}.", f"The first: {rows[0].reason}", *evidence],
+        [*advice, CONFIRM],
     )
+
+
+def analysis(e: Evidence, rows: Sequence[Row]) -> tuple[list[str], list[str]]:
+    """Evidence and advice for some faults between GPUs: what passed, the suspects, a stop-gap."""
+    wrong = {frozenset((row.src, row.dst)) for row in rows}
+    pairs = [p for p in itertools.combinations(e.gpus, 2) if frozenset(labels([p])) in wrong]
+    causes = list(_causes(e, pairs))
+    evidence = [*_what_passed(e, rows), *(cause for cause, _ in causes)]
+    advice = [*(fix for _, fix in causes), *_stop_gaps(e)]
+    if any(row.route == "driver" for row in rows):
+        advice.append(
+            "Stop-gap: a plain cudaMemcpyPeer or tensor.to() is unsafe too, even with peer"
+            " access off. Copy to the host yourself, and then on."
+        )
+    return evidence, advice
 
 
 def _way(row: Row) -> str:
@@ -107,35 +121,35 @@ def _causes(e: Evidence, pairs: Sequence[Pair]) -> Iterator[tuple[str, str]]:
     gpus = [gpu for pair in on_pcie for gpu in pair]
     suspects = [
         found
-        for found in (iommu.translating(e), acs.redirect(e), small_bar1(e))
+        for found in (iommu.translating(e), acs.redirect(e), bar1.small_bar1(e))
         if found and found.confidence == "likely" and set(found.devices) & set(labels(on_pcie))
     ]
     for found in suspects:
         fix = next(line for line in found.advice.splitlines() if line.startswith("Fix"))
         yield f"A likely cause ({found.code}): {found.summary}", fix
-    if geforce := any(map(_is_geforce, gpus)):
+    if any(is_geforce(a) and a.peers for a, _ in on_pcie):
+        version = e.snapshot.driver_version or "unknown"
+        known = version.startswith("545.")
         yield (
-            f"Stock GeForce cards have no P2P, yet driver {e.snapshot.driver_version or ''} offers"
-            " it. Driver 545 is known to do so wrongly.",
-            "Fix: install a stock driver of the 550 series or later.",
+            f"Stock GeForce RTX cards have no P2P, yet driver {version} offers it: "
+            + ("that series is known to do so wrongly." if known else "it may be a patched one."),
+            f"Fix: install a {'later' if known else 'stock'} driver from NVIDIA.",
         )
-    if suspects or geforce:
+        if known:
+            return
+    if suspects:
         return
-    yield iommu.alibi(gpus), ""
+    yield iommu.alibi(e, gpus), ""
     yield acs.alibi(on_pcie), ""
     relaxed = any(gpu.path and gpu.path[0].relaxed_ordering for gpu in gpus)
     yield (
         "The cause is not known." + " PCIe relaxed ordering is on, an unproven lead." * relaxed,
         (
             "Next: run this again on a current driver and BIOS. If it persists, try with PCIe"
-            " relaxed"
-            " ordering off in the BIOS, and send gpumicro doctor --markdown to the vendor."
+            " relaxed ordering off in the BIOS, and send gpumicro doctor --markdown to the"
+            " vendor."
         ),
     )
-
-
-def _is_geforce(gpu: GpuFacts) -> bool:
-    return "GeForce" in (gpu.name or "")
 
 
 def _stop_gaps(e: Evidence) -> Iterator[str]:
@@ -161,7 +175,13 @@ def _stop_gaps(e: Evidence) -> Iterator[str]:
 def no_p2p(e: Evidence) -> Finding | None:
     every = list(itertools.combinations(e.gpus, 2))
     if not (
-        pairs := [(a, b) for a, b in every if a.peers is not None and b.address not in a.peers]
+        pairs := [
+            (a, b)
+            for a, b in every
+            if a.peers is not None
+            and b.address not in a.peers
+            and not (is_switched(a) or is_switched(b))
+        ]
     ):
         return None
     gpus = [gpu for pair in pairs for gpu in pair]
@@ -174,40 +194,9 @@ def no_p2p(e: Evidence) -> Finding | None:
         " copies go through the host.",
         [
             listed(f"{a.label} + {b.label}" for a, b in pairs),
-            "Stock GeForce cards have none." * any(map(_is_geforce, gpus)),
+            "Stock GeForce RTX cards have none." * any(map(is_geforce, gpus)),
             "A virtual machine has it only if its host sets it up."
             * bool(e.snapshot.virtual_machine),
         ],
         ["This is no fault. NCCL and cudaMemcpy take that route by themselves."],
-    )
-
-
-def small_bar1(e: Evidence) -> Finding | None:
-    """Only drivers that map peers through BAR1 need a large one; a T4's is small by design."""
-
-    def is_small(gpu: GpuFacts) -> bool:
-        return (gpu.bar1_bytes or 1 << 60) <= _SMALL_BAR1
-
-    pairs = [pair for pair in e.pcie_pairs if any(map(is_small, pair))]
-    through_bar1 = [p for p in pairs if all(_is_geforce(gpu) and gpu.peers for gpu in p)]
-    failing = e.failing(pairs)
-    if not pairs or (e.rows and not (failing or through_bar1)):
-        return None
-    gpus = [gpu for pair in pairs for gpu in pair if is_small(gpu)]
-    return finding(
-        "small-bar1",
-        "warning" if failing or through_bar1 else "info",
-        "likely" if e.failing(through_bar1) else "possible",
-        (gpu.label for gpu in gpus),
-        "BAR1 is smaller than the GPU's memory, which breaks P2P on drivers that map peers"
-        " through it.",
-        [
-            f"BAR1 is {format_size(gpus[0].bar1_bytes or 0)} on"
-            f" {listed(gpu.label for gpu in gpus)}.",
-            "Drivers patched for P2P on GeForce cards do so. Many other cards work with this size.",
-        ],
-        [
-            "Fix, on such a driver: turn on Above 4G Decoding and Resizable BAR in the BIOS.",
-            "Confirm: nvidia-smi -q -d MEMORY shows a BAR1 as large as the memory.",
-        ],
     )

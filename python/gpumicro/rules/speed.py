@@ -1,14 +1,12 @@
 """Links and memory that work, and are slow."""
 
-from collections.abc import Iterator
 from statistics import median, median_high
 
 from gpumicro.limits import links
 from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.finding import Finding
-from gpumicro.results.link import Link
 from gpumicro.results.report import Row
-from gpumicro.results.snapshot import GpuFacts, PciNode
+from gpumicro.results.snapshot import GpuFacts
 from gpumicro.results.units import format_rate
 from gpumicro.rules.evidence import (
     CONFIRM,
@@ -17,18 +15,15 @@ from gpumicro.rules.evidence import (
     finding,
     gpus_of,
     is_peer,
+    is_switched,
     listed,
     paths,
 )
 
 _SLOW_MEMORY = 0.6  # of the pin rate. ECC on GDDR cards costs up to a quarter
-_SLOW_HOST = 0.4  # of the link's limit, by copy engine; SM copies are half as fast on healthy hosts
 _OUTLIER = 0.6  # of the middle of its like
 _SLOWER = 0.8
-_RESEAT = (
-    "Fix: check the slot's lanes and speed in the board's manual and the BIOS, then reseat the card"
-    " and any riser."
-)
+_USUAL_NVLINK = 0.65  # of the limit: the least that a healthy copy of a probe's size should reach
 
 
 def memory_slow(e: Evidence) -> Finding | None:
@@ -57,6 +52,40 @@ def memory_slow(e: Evidence) -> Finding | None:
     )
 
 
+def nvlink_down(e: Evidence) -> Finding | None:
+    """Behind NVSwitches, GPUs of one model are all wired alike."""
+    lines = {}
+    for gpu in e.gpus:
+        like = [other for other in e.gpus if other.name == gpu.name and is_switched(other)]
+        if not like or gpu.nvlinks is None or gpu.mig:
+            continue
+        own, most = _switch_links(gpu), max(map(_switch_links, like))
+        others = {other.address for other in like} - {gpu.address}
+        if own < most:
+            lines[gpu.label] = f"{gpu.label} has {own} active NVLinks, and others have {most}."
+        elif others and gpu.peers is not None and not others & set(gpu.peers):
+            lines[gpu.label] = f"{gpu.label} is on the NVSwitches, yet has no peer access."
+    if not lines:
+        return None
+    return finding(
+        "nvlink-down",
+        "warning",
+        "observed",
+        lines,
+        f"The NVLink fabric does not fully connect {listed(lines)}.",
+        lines.values(),
+        [
+            "Next: read nvidia-smi nvlink -s and the fabric manager's log; then reset the GPUs,"
+            " or reboot.",
+            CONFIRM,
+        ],
+    )
+
+
+def _switch_links(gpu: GpuFacts) -> int:
+    return (gpu.nvlinks or {}).get(links.SWITCH, 0)
+
+
 def above_limit(e: Evidence) -> Finding | None:
     rows = [
         r for r in e.rows if r.peer and isinstance(r.result, Bandwidth) and r.result.above_limit
@@ -75,103 +104,6 @@ def above_limit(e: Evidence) -> Finding | None:
         ],
         ["Next: compare with nvidia-smi topo -m, and do not rely on these rates."],
     )
-
-
-def _under_load(e: Evidence, gpu: GpuFacts) -> Link | None:
-    """The GPU's own PCIe link, as it was read just after a copy with the host."""
-    seen = [r.result.link for r in e.rows if (r.device, r.peer) == (gpu.label, "cpu") and r.result]
-    return max(filter(None, seen), key=lambda link: link.gbps or 0, default=None)
-
-
-def _hops(e: Evidence, gpu: GpuFacts) -> tuple[PciNode, ...]:
-    """A guest's bridges are made up, and a coherent host link is not PCIe."""
-    if gpu.coherent_host_link or gpu.virtualization == "vgpu":
-        return ()
-    return (gpu.path or ())[: 1 if e.snapshot.virtual_machine else None]
-
-
-def _width(e: Evidence, gpu: GpuFacts) -> int | None:
-    loaded = _under_load(e, gpu)
-    widths = [loaded.width] if loaded else []
-    widths += [hop.width for hop in _hops(e, gpu)[2 if loaded else 0 :] if hop.width]
-    return min(widths, default=None)
-
-
-def link_narrow(e: Evidence) -> Finding | None:
-    widths = {gpu.label: width for gpu in e.gpus if (width := _width(e, gpu))}
-    lines, odd = {}, False
-    for gpu in e.gpus:
-        most = next((hop.max_width for hop in _hops(e, gpu)), None)
-        like = [widths[g.label] for g in e.gpus if g.name == gpu.name and g.label in widths]
-        most = max(most or 0, *like, 0)
-        if (width := widths.get(gpu.label)) and width < most:
-            lines[gpu.label] = f"{gpu.label} has x{width} of x{most}."
-            odd |= width < max(like) or width <= most // 4
-    if not lines:
-        return None
-    return finding(
-        "link-narrow",
-        "warning" if odd else "info",
-        "observed",
-        lines,
-        f"The PCIe path of {listed(lines)} is narrower than the GPU allows, which caps its copies.",
-        lines.values(),
-        [_RESEAT, CONFIRM]
-        if odd
-        else ["This is no fault: many machines are built with half-width slots."],
-    )
-
-
-def link_slow(e: Evidence) -> Finding | None:
-    """An idle GPU lowers its generation, so that counts only if it was read under load."""
-    slow, capped = {}, {}
-    for gpu in e.gpus:
-        hops, loaded = _hops(e, gpu), _under_load(e, gpu)
-        own = hops[0].max_generation if hops else None
-        slot = min(
-            filter(None, (gpu.max_generation, *(hop.max_generation for hop in hops))), default=None
-        )
-        if loaded and slot and (loaded.generation or slot) < slot:
-            slow[gpu.label] = (
-                f"{gpu.label} ran at {loaded} under load; it and its slot have {slot}.0."
-            )
-        elif line := _slow_host_copy(e, gpu, slot):
-            slow[gpu.label] = line
-        elif own and slot and slot < own:
-            capped[gpu.label] = f"{gpu.label} has PCIe {own}.0, and its path only {slot}.0."
-    if slow:
-        summary = f"The host link of {listed(slow)} is slower than it should be."
-        return finding(
-            "link-slow", "warning", "observed", slow, summary, slow.values(), [_RESEAT, CONFIRM]
-        )
-    if capped:
-        summary = (
-            f"The slot of {listed(capped)} is an older PCIe generation than the GPU, which caps"
-            " its copies."
-        )
-        return finding(
-            "link-slow", "info", "observed", capped, summary, capped.values(), ["This is no fault."]
-        )
-    return None
-
-
-def _host_rates(e: Evidence, gpu: GpuFacts) -> Iterator[tuple[Row, Bandwidth]]:
-    for row, found in e.rates():
-        if row.device == gpu.label and row.engine == "ce" and (row.peer or "").startswith("cpu"):
-            yield row, found
-
-
-def _slow_host_copy(e: Evidence, gpu: GpuFacts, generation: int | None) -> str | None:
-    best = max((found.gbps for _, found in _host_rates(e, gpu)), default=None)
-    loaded = _under_load(e, gpu)
-    link = loaded and links.pcie(generation or loaded.generation or 0, _width(e, gpu) or 0)
-    if best and link and link.gbps and best < _SLOW_HOST * link.gbps:
-        return (
-            f"{gpu.label} copies at {format_rate(best)} at best, over {link}"
-            f" ({format_rate(link.gbps)})."
-            " Something above its own link is the limit: a riser, a busy switch or host memory."
-        )
-    return None
 
 
 def _peer_rates(e: Evidence) -> list[tuple[Row, Bandwidth]]:
@@ -219,6 +151,7 @@ def pair_outlier(e: Evidence) -> Finding | None:
         usual = median_high(kinds[distance, found.link]) * comparable
         for other, what in (
             (usual, "like pairs"),
+            (_USUAL_NVLINK * (found.peak_gbps or 0) * (distance == "nvlink"), "sound NVLinks"),
             (staged.get((row.src, row.dst), 0), "a staged copy"),
         ):
             if found.gbps < _OUTLIER * other and row not in rows:
@@ -249,55 +182,8 @@ def pair_outlier(e: Evidence) -> Finding | None:
         f"Direct copies are slow on {paths(rows)}.",
         lines[:4],
         [
-            "Next: repeat it on the idle machine with gpumicro links device_to_device_memcpy. If it"
-            " stays, read nvidia-smi topo -m, and for NVLink the errors in nvidia-smi nvlink -e."
-        ],
-    )
-
-
-def numa_remote(e: Evidence) -> Finding | None:
-    allowed, with_cpus = (
-        e.snapshot.allowed_nodes,
-        e.snapshot.cpu_nodes or e.snapshot.numa_nodes or (),
-    )
-    cut_off = [
-        g for g in e.gpus if allowed and g.numa_node in with_cpus and g.numa_node not in allowed
-    ]
-    slower = {}
-    for gpu in e.gpus:
-        inbound = {
-            row.src: found.gbps for row, found in _host_rates(e, gpu) if row.dst == gpu.label
-        }
-        near = inbound.pop("cpu", 0)
-        for far, gbps in inbound.items():
-            if gbps < _SLOWER * near:
-                slower[gpu.label] = (
-                    f"{gpu.label} gets {format_rate(gbps)} from {far}, and {format_rate(near)}"
-                    " from its own node."
-                )
-    if not (gpus := cut_off or [e.by_label[label] for label in slower]):
-        return None
-    node = gpus[0].numa_node
-    return finding(
-        "numa-remote",
-        "warning" if cut_off else "info",
-        "observed" if slower else "possible",
-        (gpu.label for gpu in gpus),
-        "This process runs on another NUMA node than the GPU, so its pinned memory lands far"
-        " from it."
-        if cut_off
-        else "Host copies are slower from memory on the far NUMA node.",
-        [
-            *(
-                f"{gpu.label} is on node {gpu.numa_node}; the process may use"
-                f" {listed(map(str, allowed or ()))}."
-                for gpu in cut_off[:2]
-            ),
-            *list(slower.values())[:2],
-        ],
-        [
-            f"Fix: run each process on its GPU's node. For {gpus[0].label}: numactl"
-            f" --cpunodebind={node} --membind={node} COMMAND",
-            "Confirm: gpumicro copy --from cpu:N --to GPU, for each node N.",
+            "Next: repeat it on the idle machine with gpumicro links device_to_device_memcpy."
+            " If it stays, read nvidia-smi topo -m, and for NVLink the errors in nvidia-smi"
+            " nvlink -e."
         ],
     )

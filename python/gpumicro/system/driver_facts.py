@@ -82,7 +82,10 @@ _QUERIES: dict[str, Callable[[Any, object], object]] = {
     ),
     "row_remapping": _remapping,
     "throttle_reasons": lambda n, h: tuple(sorted(nvml.throttling(n, h))),
-    "processes": lambda n, h: len(n.nvmlDeviceGetComputeRunningProcesses(h)),
+    "processes": lambda n, h: (
+        len(n.nvmlDeviceGetComputeRunningProcesses(h))
+        or len(n.nvmlDeviceGetGraphicsRunningProcesses(h))
+    ),
     "utilization_percent": lambda n, h: n.nvmlDeviceGetUtilizationRates(h).gpu,
 }
 NVML_GPU = ("nvml", "nvlinks", *_QUERIES)
@@ -115,8 +118,8 @@ def _of_nvml(n: Any, address: str, facts: Facts) -> None:
         _learn(facts, name, partial(query, n, handle))
     lost = f"NVML: {n.NVMLError(n.NVML_ERROR_GPU_IS_LOST)}" in facts.unknown.values()
     facts.known["nvml"] = "lost" if lost else "listed"
-    if (ends := nvml.nvlinks(address)[0]) == {links.UNKNOWN: 1}:
-        facts.miss(["nvlinks"], "NVML could not list them")
+    if links.UNKNOWN in (ends := nvml.nvlinks(address)[0]):
+        facts.miss(["nvlinks"], "NVML could not say where they lead")
     else:
         facts.known["nvlinks"] = ends
 

@@ -61,7 +61,8 @@ class Tree:
             raise _unknown(name, error) from None
 
     def text(self, name: str) -> str:
-        if not (found := self.data(name).decode("utf-8-sig", errors="replace").strip()):
+        lines = self.data(name).decode("utf-8-sig", errors="replace").splitlines()
+        if not (found := "\n".join(lines).strip()):
             raise Unknown(f"/{name} is empty")
         return found
 

@@ -29,8 +29,9 @@ EXPORT void sim_set_gbps(int src, int dst, double gbps) {
 
 EXPORT void sim_add_fault(const char* kind, const char* engine, const char* access,
                           const char* call, const char* log, int src, int dst, int code, u64 after,
-                          u64 length, u64 every) {
-  world.faults.push_back({kind, engine, access, call, log, src, dst, code, after, length, every});
+                          u64 length, u64 every, int unmapped) {
+  world.faults.push_back(
+      {kind, engine, access, call, log, src, dst, code, after, length, every, unmapped != 0});
 }
 
 // The nth CUDA call from now fails; with 0, none does.

@@ -24,9 +24,10 @@ std::vector<const Fault*> faults_for(const Access& by, const char* access, int s
   std::vector<const Fault*> found;
   // With no peer access, the driver's copy keeps off the path between the GPUs.
   const int far = src == by.worker ? dst : src;
-  if (far >= 0 && far != by.worker && !world.devices[by.worker].peers.count(far)) return found;
+  const bool unmapped = far >= 0 && far != by.worker && !world.devices[by.worker].peers.count(far);
   for (Fault& fault : world.faults) {
     if (!fault.call.empty() || fault.src != src || fault.dst != dst) continue;
+    if (unmapped && !fault.unmapped) continue;
     if (!fault.engine.empty() && fault.engine != by.engine) continue;
     if (!fault.access.empty() && fault.access != access) continue;
     if (++fault.seen % fault.every != 0) continue;

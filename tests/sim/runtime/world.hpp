@@ -40,6 +40,7 @@ struct Fault {
   std::string kind, engine, access, call, log;  // an empty engine or access matches any
   int src, dst, code;
   u64 after, length, every;
+  bool unmapped;  // it also strikes the driver's copy with peer access off
 
   u64 seen = 0;
 };

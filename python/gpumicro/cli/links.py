@@ -1,0 +1,49 @@
+"""`gpumicro links`."""
+
+import itertools
+from functools import partial
+
+from gpumicro.cli import output
+from gpumicro.measure.cases import BY_NAME, Case
+from gpumicro.measure.matrix import Matrices, find_case
+from gpumicro.measure.options import Options
+from gpumicro.measure.runner import Runner
+from gpumicro.render import links as tables
+
+
+def main(
+    cases: list[str] | None,
+    device: list[str] | None,
+    size: str | None,
+    samples: int | None,
+    timeout_s: float | None,
+    as_json: bool,
+    show_list: bool,
+) -> int:
+    with output.expected_errors():
+        chosen = list(dict.fromkeys(case for name in cases or [""] for case in _cases_like(name)))
+        options = Options.parse(size, samples=samples)
+        if show_list:
+            listed = {case.name: tables.listing(case) for case in chosen}
+            output.show(listed, lambda width: tables.catalogue(listed), as_json)
+            return 0
+        with output.progress_bar("starting") as progress, Runner(timeout_s, wind_up=True) as runner:
+            matrices = Matrices(runner, device or None, options)
+            done, total = itertools.count(), matrices.count_cells(chosen)
+
+            def step(case: Case) -> None:
+                progress(next(done), total, tables.describe(case))
+
+            found = [matrices.measure(case, partial(step, case)) for case in chosen]
+    output.show(
+        {"matrices": found}, lambda width: tables.tables(found, width), as_json, least_width=40
+    )
+    if runner.interrupted:
+        return output.INTERRUPTED
+    statuses = {cell.status for matrix in found for row in matrix.cells for cell in row}
+    return output.exit_status(["not-run"] if statuses == {"unsupported"} else statuses)
+
+
+def _cases_like(name: str) -> list[Case]:
+    like = [case for case in BY_NAME.values() if case.name.startswith(name)]
+    return like if like and name not in BY_NAME else [find_case(name)]
