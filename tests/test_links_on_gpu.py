@@ -101,6 +101,15 @@ def test_every_case_runs_with_the_gpu_as_its_own_peer(name):
     assert result.verification
 
 
+@pytest.mark.parametrize("size", SIZES)
+def test_both_directions_can_share_one_kernel(monkeypatch, size):
+    gpu, host = gm.devices()[0], gm.measure.places.HostMemory()
+    monkeypatch.setattr(variants, "across_link", lambda *_: [Variant(threads=64, both_ways=True)])
+    both = [flows.Flow(host, gpu, gpu), flows.Flow(gpu, host, gpu)]
+    found = flows.run(both, "sm", Options.parse(size, samples=2), "each")
+    assert found.total([0]).gbps == found.total([1]).gbps > 0
+
+
 def test_sm_flows_of_one_gpu_run_side_by_side_and_full_grids_are_caught(monkeypatch):
     gpu, host = gm.devices()[0], gm.measure.places.HostMemory()
     both = [flows.Flow(host, gpu, gpu), flows.Flow(gpu, host, gpu)]

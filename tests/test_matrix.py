@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import gpumicro as gm
-from gpumicro.measure import jobs
-from gpumicro.measure.cases import BY_NAME
+from gpumicro.measure import jobs, variants
+from gpumicro.measure.cases import ALL, BY_NAME
 from gpumicro.measure.matrix import Matrices
 from gpumicro.measure.options import Options
 from gpumicro.measure.runner import Runner
@@ -219,6 +219,16 @@ def test_a_gpu_that_fails_in_a_crowd_costs_only_its_cell(kind):
     assert [cell.status for cell in cells(found)] == ["ok", "failed", "ok"]
     assert "cuda:1 failed" in found["cpu", 2].result.warnings[0]
     assert "restart" not in found["cpu", 1].reason
+
+
+@machine(gpus=2, from_host_gbps=[10, 20], to_host_gbps=[12, 30])
+def test_each_gpus_two_directions_can_share_one_kernel(monkeypatch):
+    every = variants.across_link
+    monkeypatch.setattr(variants, "across_link", lambda *a: [v for v in every(*a) if v.both_ways])
+    plan = BY_NAME["host_to_all_bidirectional_total_sm"].plan(CPU, ALL, 2)
+    found = jobs.perform(plan.run, gm.devices(), Options.parse(samples=2), True)
+    assert [found.total([i]).gbps for i in plan.forward] == pytest.approx([9, 18])
+    assert (found.total(plan.reverse).gbps, found.warnings) == (pytest.approx(27), ())
 
 
 @machine(copy_engines=1)

@@ -165,6 +165,7 @@ void bind_gpu(py::module_& m) {
   py::class_<Shape>(m, "Shape")
       .def(py::init<int, int, int, bool, int, int, int>(), "threads"_a, "unroll"_a, "fronts"_a,
            "evict_last"_a, "tile_bytes"_a, "blocks_per_sm"_a, "blocks"_a);
+  py::class_<kernels::Copy>(m, "Copy").def(py::init<Span, Span>(), "destination"_a, "source"_a);
   py::enum_<Engine>(m, "Engine")
       .value("ce", Engine::ce)
       .value("sm", Engine::sm)
@@ -204,6 +205,8 @@ void bind_gpu(py::module_& m) {
            NoGil())
       .def("transfer", &Gpu::transfer, "destination"_a, "source"_a, "engine"_a, "shape"_a,
            "spare"_a, "repeats"_a, NoGil())
+      .def("exchange", &Gpu::exchange, "first"_a, "second"_a, "shape"_a, "spares"_a, "repeats"_a,
+           NoGil())
       .def("chase_far", &Gpu::chase_far, "span"_a, "seed"_a, "start"_a, "steps"_a, "engine"_a,
            NoGil())
       .def("generate", &Gpu::generate, "operands"_a, "seed"_a, NoGil())

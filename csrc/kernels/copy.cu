@@ -46,6 +46,16 @@ __global__ void looping_kernel(Span destination, Span source) {
   if (thread_index() == 0) copy_loose_bytes(destination, source);
 }
 
+__global__ void both_kernel(Copy first, Copy second) {
+  const u64 warp = thread_index() / 32, i = warp / 2 * 32 + threadIdx.x % 32;
+  const Copy own = warp % 2 ? second : first;
+  if (i < own.source.size / 16) {
+    __stcg(reinterpret_cast<uint4*>(own.destination.address) + i,
+           __ldcg(reinterpret_cast<const uint4*>(own.source.address) + i));
+  }
+  if (i == 0) copy_loose_bytes(own.destination, own.source);
+}
+
 // One thread moves a tile into shared memory and out again.
 __global__ void tma_kernel(Span destination, Span source, u32 tile_bytes, bool evict_last) {
 #if __CUDA_ARCH__ >= 900
@@ -90,6 +100,12 @@ void copy_sm(const Queue& queue, Span destination, Span source, Shape shape) {
   kernel<<<blocks_for(per_front * shape.fronts, 1), shape.threads, 0, queue.stream()>>>(
       destination, source, __builtin_ctz(shape.fronts));
   queue.check_launch("the SM copy kernel");
+}
+
+void copy_both(const Queue& queue, Copy first, Copy second, Shape shape) {
+  both_kernel<<<blocks_for(first.source.size / 16, shape.threads / 2), shape.threads, 0,
+                queue.stream()>>>(first, second);
+  queue.check_launch("the two-way copy kernel");
 }
 
 void copy_tma(const Queue& queue, Span destination, Span source, Shape shape) {

@@ -42,6 +42,12 @@ void write(const Queue&, Span, Pattern, Shape);
 void copy_sm(const Queue&, Span destination, Span source, Shape);
 void copy_tma(const Queue&, Span destination, Span source, Shape);
 
+struct Copy {
+  Span destination, source;
+};
+// Two copies of one size in one kernel, whose warps take them in turn.
+void copy_both(const Queue&, Copy first, Copy second, Shape);
+
 // tally[0]: the tiles that match, of the number returned. Counting the good ones means that a
 // result lost on its way to the host cannot pass for a clean one.
 u64 count_good_tiles(const Queue&, const Region&);

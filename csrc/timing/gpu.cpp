@@ -168,6 +168,20 @@ Work Gpu::transfer(Span destination, Span source, Engine engine, kernels::Shape 
   return work;
 }
 
+Work Gpu::exchange(kernels::Copy first, kernels::Copy second, kernels::Shape shape,
+                   std::pair<Span, Span> spares, u32 repeats) const {
+  const auto piece = [](kernels::Copy whole, Span spare) {
+    return kernels::Copy{spare, {whole.source.address, spare.size}};
+  };
+  Work work{context_, stream_, {}, {}, {}};
+  work.timed = [=](const Queue& queue) { kernels::copy_both(queue, first, second, shape); };
+  work.after = [=](const Queue& queue) {
+    for (u32 i = 0; i < repeats; ++i)
+      kernels::copy_both(queue, piece(first, spares.first), piece(second, spares.second), shape);
+  };
+  return work;
+}
+
 void Gpu::link(Span span) const {
   run([&](const Queue& queue) { kernels::link(queue, Chain(span)); });
 }

@@ -37,6 +37,9 @@ class Gpu {
   // source is then copied to `spare` as many times as `repeats`, untimed.
   Work transfer(Span destination, Span source, Engine engine, kernels::Shape shape, Span spare,
                 u32 repeats) const;
+  // The same for two transfers that share one kernel.
+  Work exchange(kernels::Copy first, kernels::Copy second, kernels::Shape shape,
+                std::pair<Span, Span> spares, u32 repeats) const;
 
   void link(Span span) const;
   Chase chase(Span span, u64 start, u32 steps) const;

@@ -1,7 +1,7 @@
 from __future__ import annotations
 import collections.abc
 import typing
-__all__: list[str] = ['Census', 'Chase', 'Cpu', 'CudaFailure', 'DeviceBuffer', 'DeviceProperties', 'Dtype', 'Engine', 'Gpu', 'HostBuffer', 'HostFailure', 'HostSample', 'Inspection', 'LINE_BYTES', 'Operands', 'Order', 'PeerAccess', 'PinnedBuffer', 'Region', 'SENTINEL', 'Sample', 'Shape', 'Span', 'Walk', 'Work', 'active_devices', 'architectures', 'call_on_device', 'can_access_peer', 'device_count', 'device_of_address', 'device_properties', 'driver_version', 'has_coherent_host_link', 'pattern_byte', 'release', 'runtime_version', 'sample', 'wait_until_idle']
+__all__: list[str] = ['Census', 'Chase', 'Copy', 'Cpu', 'CudaFailure', 'DeviceBuffer', 'DeviceProperties', 'Dtype', 'Engine', 'Gpu', 'HostBuffer', 'HostFailure', 'HostSample', 'Inspection', 'LINE_BYTES', 'Operands', 'Order', 'PeerAccess', 'PinnedBuffer', 'Region', 'SENTINEL', 'Sample', 'Shape', 'Span', 'Walk', 'Work', 'active_devices', 'architectures', 'call_on_device', 'can_access_peer', 'device_count', 'device_of_address', 'device_properties', 'driver_version', 'has_coherent_host_link', 'pattern_byte', 'release', 'runtime_version', 'sample', 'wait_until_idle']
 class CudaFailure(Exception):
     pass
 class HostFailure(Exception):
@@ -215,6 +215,9 @@ class PinnedBuffer:
 class Shape:
     def __init__(self, threads: typing.SupportsInt | typing.SupportsIndex, unroll: typing.SupportsInt | typing.SupportsIndex, fronts: typing.SupportsInt | typing.SupportsIndex, evict_last: bool, tile_bytes: typing.SupportsInt | typing.SupportsIndex, blocks_per_sm: typing.SupportsInt | typing.SupportsIndex, blocks: typing.SupportsInt | typing.SupportsIndex) -> None:
         ...
+class Copy:
+    def __init__(self, destination: Span, source: Span) -> None:
+        ...
 class Engine:
     """
     Members:
@@ -363,6 +366,8 @@ class Gpu:
     def copy(self, destination: Span, source: Span, cold: bool, engine: Engine, shape: Shape) -> Work:
         ...
     def dot(self, operands: Operands, wide: bool, cold: bool, shape: Shape) -> Work:
+        ...
+    def exchange(self, first: Copy, second: Copy, shape: Shape, spares: tuple[Span, Span], repeats: typing.SupportsInt | typing.SupportsIndex) -> Work:
         ...
     def expected_checksum(self, walk: Walk, seed: typing.SupportsInt | typing.SupportsIndex) -> int:
         ...

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gpumicro import _core
 from gpumicro.measure import overlap, variants, verify
@@ -59,6 +59,16 @@ class Leg:
         )
 
 
+class _Times(NamedTuple):
+    """A `_core.Sample`, with an entry for each flow."""
+
+    seconds: float
+    gate_timed_out: bool
+    began: list[float]
+    timed: list[float]
+    busy: list[float]
+
+
 class Rig:
     def __init__(self, held: Bench, legs: list[Leg], mode: Mode) -> None:
         self.bench, self.legs, self.mode = held, legs, mode
@@ -95,8 +105,14 @@ class Rig:
         oldest = min(gpu.native.architecture for gpu in self._workers)
         sharers = 1 if self.mode == "staged" else max(self._workers.values())
         sm_count = min(gpu.device.sm_count for gpu in self._workers)
-        every = variants.across_link(oldest, sm_count, sharers)
+        every = variants.across_link(oldest, sm_count, sharers, self._is_duplex())
         return variants.by_engine(every, engine if self.pinned else "ce")
+
+    def _is_duplex(self) -> bool:
+        inbound = [leg.worker for leg in self.legs if isinstance(leg.src, HostEnd)]
+        outbound = [leg.worker for leg in self.legs if isinstance(leg.dst, HostEnd)]
+        once_each = Counter(inbound) == Counter(outbound) == Counter(set(self._workers))
+        return self.mode == "each" and once_each and len(self.legs) == 2 * len(inbound)
 
     def allocate(self) -> None:
         # The spare piece follows the destination, on a boundary that every engine can take.
@@ -130,7 +146,7 @@ class Rig:
         if gated and self.mode == "each":
             return self._under_load(variant)
         sample = self._once(variant, gated, [0] * len(self.legs))
-        if not (gated and sample.timed) or self.mode == "staged":
+        if not gated or self.mode == "staged":
             return Timing(
                 sample.seconds, sample.gate_timed_out, parts=[sample.seconds] * len(self.legs)
             )
@@ -199,7 +215,7 @@ class Rig:
         ]
         return Timing(slowest, parts=parts, together=together), stalled
 
-    def _once(self, variant: Variant, gated: bool, pieces: Sequence[int]) -> _core.Sample:
+    def _once(self, variant: Variant, gated: bool, pieces: Sequence[int]) -> _Times:
         self.bench.beat()
         staged = self.mode == "staged"
         for i, leg in enumerate(self.legs):
@@ -212,12 +228,7 @@ class Rig:
         if self.bench.options.cold:
             for end in self._ends:
                 end.chill()
-        engine, shape = getattr(_core.Engine, variant.engine), variant.shape()
-        works = [
-            leg.worker.native.transfer(leg.destination, leg.source, engine, shape, leg.spare, count)
-            for leg, count in zip(self.legs, pieces, strict=True)
-        ]
-        sample = _core.sample(works, gated, in_turn=staged)
+        sample = self._time(variant, gated, pieces)
         for leg in self.legs:
             if not leg.damage:
                 leg.check(variant)
@@ -227,3 +238,26 @@ class Rig:
         if damage and (self.mode == "whole" or len(damage) == len(self.legs)):
             raise merged(damage)
         return sample
+
+    def _time(self, variant: Variant, gated: bool, pieces: Sequence[int]) -> _Times:
+        keys: list[object] = [leg.worker if variant.both_ways else leg for leg in self.legs]
+        groups = {key: [i for i, own in enumerate(keys) if own is key] for key in keys}
+        works = [
+            _work([self.legs[i] for i in group], variant, max(pieces[i] for i in group))
+            for group in groups.values()
+        ]
+        found = _core.sample(works, gated, in_turn=self.mode == "staged")
+        alone = [0.0], [found.seconds], [found.seconds]
+        columns = (found.began, found.timed, found.busy) if len(works) > 1 else alone
+        by_key = (dict(zip(groups, column, strict=True)) for column in columns)
+        began, timed, busy = ([column[key] for key in keys] for column in by_key)
+        return _Times(found.seconds, found.gate_timed_out, began, timed, busy)
+
+
+def _work(legs: Sequence[Leg], variant: Variant, pieces: int) -> _core.Work:
+    first, gpu, shape = legs[0], legs[0].worker.native, variant.shape()
+    if not variant.both_ways:
+        engine = getattr(_core.Engine, variant.engine)
+        return gpu.transfer(first.destination, first.source, engine, shape, first.spare, pieces)
+    one, other = (_core.Copy(leg.destination, leg.source) for leg in legs)
+    return gpu.exchange(one, other, shape, (first.spare, legs[1].spare), pieces)

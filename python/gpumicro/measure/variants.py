@@ -11,7 +11,10 @@ from gpumicro.results.errors import UnsupportedError
 
 @dataclass(frozen=True)
 class Variant:
-    """The fields after `engine` are those of `Shape` in csrc/kernels/launchers.hpp."""
+    """With `both_ways`, a GPU's copies to and from the host share one kernel.
+
+    The fields between are those of `Shape` in csrc/kernels/launchers.hpp.
+    """
 
     engine: str = "sm"
     threads: int = 256
@@ -21,6 +24,7 @@ class Variant:
     tile_bytes: int = 0
     blocks_per_sm: int = 0
     blocks: int = 0
+    both_ways: bool = False
 
     def shape(self) -> _core.Shape:
         return _core.Shape(
@@ -47,6 +51,7 @@ class Variant:
             details += [f"{self.blocks_per_sm} blocks an SM"] * (self.blocks_per_sm > 0)
             details += [f"{self.blocks} blocks"] * (self.blocks > 0)
         details += [f"{self.fronts} fronts"] * (self.fronts > 1) + ["evict-last"] * self.evict_last
+        details += ["both ways"] * self.both_ways
         return f"{self.engine.upper()} kernel ({', '.join(details)})"
 
 
@@ -117,14 +122,19 @@ def by_engine(every: list[Variant], engine: str) -> list[Variant]:
     raise UnsupportedError("TMA needs a GPU, and a build, of compute capability 9.0 or later")
 
 
-def across_link(architecture: int, sm_count: int, sharers: int) -> list[Variant]:
+def across_link(architecture: int, sm_count: int, sharers: int, duplex: bool) -> list[Variant]:
     """The ways to copy across a link, for each of `sharers` copies that one GPU runs at once.
 
     Two full grids would take turns, so these are small enough to be resident together. On an H100's
-    PCIe, 128 KiB in flight fills the link one way, and 8 MiB shares it evenly both ways.
+    PCIe, 128 KiB in flight fills the link one way. `duplex` says that each GPU has just one copy
+    from the host and one to it: there, one kernel for both gives 42 GB/s each way, and two 40.
     """
     many, few = (max(per_sm * sm_count // sharers, 1) for per_sm in (4, 1))
-    found = [Variant("ce"), Variant(unroll=4, blocks=many), Variant(unroll=4, blocks=few)]
+    found = [Variant("ce"), Variant(unroll=4, blocks=many)]
+    if duplex:
+        found += [Variant(threads=threads, both_ways=True) for threads in (64, 256)]
+    else:
+        found.append(Variant(unroll=4, blocks=few))
     if architecture >= 90:
         found += [
             Variant("tma", tile_bytes=8192, blocks=many),

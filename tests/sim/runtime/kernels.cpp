@@ -182,6 +182,17 @@ void copy_tma(const Queue& queue, Span destination, Span source, Shape shape) {
   launch(queue, "copy_tma", Access{queue.device(), "tma"}.copy(destination, source), !shape.blocks);
 }
 
+// It goes at 90% of the pace of the slower copy.
+void copy_both(const Queue& queue, Copy first, Copy second, Shape) {
+  const Access by{queue.device(), "sm"};
+  Step one = by.copy(first.destination, first.source),
+       other = by.copy(second.destination, second.source);
+  one.bytes /= 0.9;
+  one.uses.merge(other.uses);
+  one.effect = [a = one.effect, b = other.effect] { a(), b(); };
+  launch(queue, "copy_both", one);
+}
+
 u64 count_good_tiles(const Queue& queue, const Region& region) {
   inspecting(queue, "count_good_tiles", region, [](const Region& seen, u64* tally) {
     tally[0] += loops::matches(seen, 0, seen.span.size);
