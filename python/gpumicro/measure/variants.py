@@ -13,7 +13,7 @@ from gpumicro.results.errors import UnsupportedError
 class Variant:
     """With `both_ways`, a GPU's copies to and from the host share one kernel.
 
-    The fields between are those of `Shape` in csrc/kernels/launchers.hpp.
+    The fields from `threads` to `blocks` are those of `Shape` in csrc/kernels/launchers.hpp.
     """
 
     engine: str = "sm"
