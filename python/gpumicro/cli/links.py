@@ -9,6 +9,7 @@ from gpumicro.measure.matrix import Matrices, find_case
 from gpumicro.measure.options import Options
 from gpumicro.measure.runner import Runner
 from gpumicro.render import links as tables
+from gpumicro.results.matrix import cells_of
 
 
 def main(
@@ -40,7 +41,7 @@ def main(
     )
     if runner.interrupted:
         return output.INTERRUPTED
-    statuses = {cell.status for matrix in found for row in matrix.cells for cell in row}
+    statuses = {cell.status for matrix in found for cell in cells_of(matrix)}
     return output.exit_status(["not-run"] if statuses == {"unsupported"} else statuses)
 
 

@@ -16,7 +16,7 @@ from gpumicro.render import nvbandwidth as formats
 from gpumicro.results import names
 from gpumicro.results.device import Device
 from gpumicro.results.errors import GpumicroError
-from gpumicro.results.matrix import Matrix
+from gpumicro.results.matrix import Matrix, cells_of
 from gpumicro.results.units import MIB, show
 from gpumicro.system import cuda, nvml
 
@@ -98,7 +98,7 @@ def _run(given: argparse.Namespace) -> int:
             _report(done[-1], given.format, style)
             if runner.interrupted:
                 break
-    status = output.exit_status(cell.status for m in done for row in m.cells for cell in row)
+    status = output.exit_status(cell.status for m in done for cell in cells_of(m))
     if given.format == "json":
         _write(formats.document(_PROGRAM, machine, done, style))
     else:

@@ -8,7 +8,7 @@ from rich.text import Text
 from gpumicro.measure.cases import ALL, BY_NAME, EACH, HOST, Case
 from gpumicro.render import parts
 from gpumicro.render.parts import text
-from gpumicro.results.matrix import Cell, Matrix
+from gpumicro.results.matrix import Cell, Matrix, cells_of, is_unsupported
 from gpumicro.results.units import counted
 
 _ENDS = {HOST: "host", EACH: "GPU", ALL: "all"}
@@ -53,19 +53,19 @@ def catalogue(listed: Mapping[str, str]) -> RenderableType:
 
 
 def tables(matrices: Sequence[Matrix], width: int) -> RenderableType:
-    applying = [m for m in matrices if any(cell.status != "unsupported" for cell in _cells(m))]
+    applying = [m for m in matrices if not is_unsupported(m)]
     shown: list[RenderableType] = [*_devices(matrices), Text()]
     drawn: list[Text] = []
     for index, title in enumerate(_SECTIONS):
         if group := [m for m in applying if _section(BY_NAME[m.case]) == index]:
-            rows = [(describe(BY_NAME[m.case]), _figures(_line(m))) for m in group]
+            rows = [(describe(BY_NAME[m.case]), _figures(shown_cells(m))) for m in group]
             columns = _numbers(max(group[0].rows, group[0].columns, key=_gpus_in))
             shown += [text(title, "bold"), *parts.grid("", columns, rows, width)]
             shown += [*_notes(group), Text()]
             drawn += [cell for _, cells in rows for cell in cells]
     for matrix in applying:
         if (case := BY_NAME[matrix.case]).is_pairwise:
-            cells, count = _figures(_cells(matrix)), len(matrix.columns)
+            cells, count = _figures(cells_of(matrix)), len(matrix.columns)
             rows = [(src, cells[i * count :][:count]) for i, src in enumerate(matrix.rows)]
             unit = "latency, ns" if case.job == "latency" else "GB/s"
             shown += [
@@ -76,7 +76,7 @@ def tables(matrices: Sequence[Matrix], width: int) -> RenderableType:
             shown += [*parts.grid("row -> column", _numbers(matrix.columns), rows, width)]
             shown += [*_notes([matrix]), Text()]
             drawn += cells
-    shown += _not_applying([m for m in matrices if m not in applying])
+    shown += _not_applying([m for m in matrices if is_unsupported(m)])
     shown += parts.legend(drawn)
     if drawn:
         shown.append(
@@ -97,15 +97,11 @@ def _section(case: Case) -> int | None:
     return int(case.crowd) if HOST in (case.src, case.dst) else 2
 
 
-def _cells(matrix: Matrix) -> list[Cell]:
-    return [cell for row in matrix.cells for cell in row]
-
-
-def _line(matrix: Matrix) -> list[Cell]:
-    """The one cell of each GPU."""
+def shown_cells(matrix: Matrix) -> list[Cell]:
+    """Row by row; of a local case, only the diagonal."""
     if BY_NAME[matrix.case].is_local:
         return [row[i] for i, row in enumerate(matrix.cells)]
-    return _cells(matrix)
+    return cells_of(matrix)
 
 
 def _figures(cells: Sequence[Cell]) -> list[Text]:
@@ -122,7 +118,7 @@ def _numbers(labels: Sequence[str]) -> list[str]:
 
 def _devices(matrices: Sequence[Matrix]) -> Iterator[Text]:
     """Each GPU, with the links that its results went over."""
-    results = [cell.result for matrix in matrices for cell in _cells(matrix) if cell.result]
+    results = [cell.result for matrix in matrices for cell in cells_of(matrix) if cell.result]
     for device in dict.fromkeys(matrices[0].devices):
         name = f"cuda:{device.index}"
         own = [
@@ -144,7 +140,7 @@ def _notes(matrices: Sequence[Matrix]) -> Iterator[RenderableType]:
     found = []
     for matrix in matrices:
         case = BY_NAME[matrix.case]
-        for cell in _line(matrix):
+        for cell in shown_cells(matrix):
             if cell.status == "unsupported" and case.is_pairwise and cell.src == cell.dst:
                 continue
             subject = cell.src if case.is_local else f"{cell.src} -> {cell.dst}"

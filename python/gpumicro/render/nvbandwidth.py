@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpumicro.measure.cases import ALL, BY_NAME, HOST, Case
-from gpumicro.render.links import listing, why_unsupported
+from gpumicro.render.links import listing, shown_cells, why_unsupported
 from gpumicro.render.parts import text
 from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.device import Device
 from gpumicro.results.latency import Latency
-from gpumicro.results.matrix import Cell, Matrix
+from gpumicro.results.matrix import Cell, Matrix, cells_of, is_unsupported
 
 VERSION = "v0.8"  # of the format
 CLOSING = (
@@ -68,21 +68,16 @@ class Block:
         }
 
 
-def is_waived(matrix: Matrix) -> bool:
-    return all(cell.status == "unsupported" for row in matrix.cells for cell in row)
-
-
 def problems(matrix: Matrix) -> list[str]:
     return [
         f"{cell.src} -> {cell.dst} {cell.status}: {cell.reason}"
-        for row in matrix.cells
-        for cell in row
+        for cell in cells_of(matrix)
         if cell.status not in ("ok", "unsupported")
     ]
 
 
 def warnings(matrix: Matrix) -> list[str]:
-    results = [cell.result for row in matrix.cells for cell in row if cell.result]
+    results = [cell.result for cell in cells_of(matrix) if cell.result]
     return list(dict.fromkeys(warning for result in results for warning in result.warnings))
 
 
@@ -110,10 +105,8 @@ def blocks(matrix: Matrix, style: Style) -> list[Block]:
 
 
 def _arranged(case: Case, matrix: Matrix) -> Sequence[Sequence[Cell]]:
-    if case.is_local:
-        return [[row[i] for i, row in enumerate(matrix.cells)]]
     if not case.is_pairwise:
-        return [[cell for row in matrix.cells for cell in row]]
+        return [shown_cells(matrix)]
     # The first matrix of a bidirectional test is always of the data that goes to the row's GPU.
     return list(zip(*matrix.cells, strict=True)) if case.pull or case.both else matrix.cells
 
@@ -166,11 +159,11 @@ def test_text(matrix: Matrix, style: Style) -> str:
 
 
 def _test_lines(matrix: Matrix, style: Style) -> Iterator[str]:
-    if is_waived(matrix):
+    if is_unsupported(matrix):
         yield f"Waived: {why_unsupported(matrix)}"
         return
     yield f"Running {matrix.case}."
-    for result in (cell.result for row in matrix.cells for cell in row if style.verbose):
+    for result in (cell.result for cell in cells_of(matrix) if style.verbose):
         if isinstance(result, Bandwidth):
             ends = (end or result.device for end in (result.src, result.dst))
             route = " -> ".join(
@@ -227,7 +220,7 @@ def document(
 
 
 def _test_json(matrix: Matrix, style: Style) -> dict[str, Any]:
-    if is_waived(matrix):
+    if is_unsupported(matrix):
         return {"name": matrix.case, "status": "Waived"}
     every = blocks(matrix, style)
     rows = [row for block in every for row in block.values]

@@ -98,7 +98,7 @@ class Matrix(Record):
         return [i for i, label in enumerate(labels) if label == wanted]
 
     def __repr__(self) -> str:
-        cells = [cell for row in self.cells for cell in row]
+        cells = cells_of(self)
         counts = Counter(cell.status for cell in cells)
         parts = [
             f"{n} {status.upper() if status in FAULTS else status}" for status, n in counts.items()
@@ -108,6 +108,15 @@ class Matrix(Record):
         if any(result.route == "loopback" for result in results):
             parts.append("loopback")
         return f"<Matrix {self.case} {len(self.rows)}x{len(self.columns)}: {', '.join(parts)}>"
+
+
+def cells_of(matrix: Matrix) -> list[Cell]:
+    """Row by row."""
+    return [cell for row in matrix.cells for cell in row]
+
+
+def is_unsupported(matrix: Matrix) -> bool:
+    return all(cell.status == "unsupported" for cell in cells_of(matrix))
 
 
 def figure(result: Bandwidth | Latency | None) -> float:

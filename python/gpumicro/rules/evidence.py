@@ -39,13 +39,14 @@ class Evidence:
             if (gpu.address in asked if snapshot.cuda == "ready" else not is_lent(gpu))
         ]
         self.by_label = {gpu.label: gpu for gpu in self.gpus}
+        self.pairs: list[Pair] = list(itertools.combinations(self.gpus, 2))
 
     @cached_property
     def pcie_pairs(self) -> list[Pair]:
         """The pairs whose direct copies cross PCIe, or may."""
         return [
             (a, b)
-            for a, b in itertools.combinations(self.gpus, 2)
+            for a, b in self.pairs
             if (a.peers is None or b.address in a.peers) and not self.over_nvlink(a, b)
         ]
 
@@ -111,8 +112,7 @@ class Evidence:
 
     def failing(self, pairs: Iterable[Pair]) -> list[Pair]:
         """Those of the pairs on which a direct copy went wrong."""
-        wrong = {frozenset((row.src, row.dst)) for row in self.peer_faults}
-        return [(a, b) for a, b in pairs if frozenset((a.label, b.label)) in wrong]
+        return joined_by(self.peer_faults, pairs)
 
     @cached_property
     def busy(self) -> list[GpuFacts]:
@@ -150,6 +150,12 @@ def is_switched(gpu: GpuFacts) -> bool:
 
 def is_peer(row: Row) -> bool:
     return row.route == "direct" and not (row.peer or "cpu").startswith("cpu")
+
+
+def joined_by(rows: Iterable[Row], pairs: Iterable[Pair]) -> list[Pair]:
+    """Those of the pairs between which one of the rows copied, either way."""
+    ends = {frozenset((row.src, row.dst)) for row in rows}
+    return [(a, b) for a, b in pairs if frozenset((a.label, b.label)) in ends]
 
 
 def bridges_between(a: GpuFacts, b: GpuFacts) -> list[PciNode]:

@@ -1,6 +1,5 @@
 """The direct paths between GPUs."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 
 from gpumicro.results.bandwidth import Bandwidth
@@ -17,6 +16,7 @@ from gpumicro.rules.evidence import (
     is_geforce,
     is_peer,
     is_switched,
+    joined_by,
     labels,
     listed,
     paths,
@@ -59,9 +59,7 @@ def _failure(e: Evidence, status: str, code: str, verb: str) -> Finding | None:
 
 def analysis(e: Evidence, rows: Sequence[Row]) -> tuple[list[str], list[str]]:
     """Evidence and advice for some faults between GPUs: what passed, the suspects, a stop-gap."""
-    wrong = {frozenset((row.src, row.dst)) for row in rows}
-    pairs = [p for p in itertools.combinations(e.gpus, 2) if frozenset(labels([p])) in wrong]
-    causes = list(_causes(e, pairs))
+    causes = list(_causes(e, joined_by(rows, e.pairs)))
     evidence = [*_what_passed(e, rows), *(cause for cause, _ in causes)]
     advice = [*(fix for _, fix in causes), *_stop_gaps(e)]
     if any(row.route == "driver" for row in rows):
@@ -159,10 +157,10 @@ def _stop_gaps(e: Evidence) -> Iterator[str]:
     )
     safe = [
         (a, b)
-        for a, b in itertools.combinations(e.gpus, 2)
+        for a, b in e.pairs
         if is_verified(e.rows, a.label, b.label) and is_verified(e.rows, b.label, a.label)
     ]
-    nvlinked = [pair for pair in itertools.combinations(e.gpus, 2) if e.over_nvlink(*pair)]
+    nvlinked = [pair for pair in e.pairs if e.over_nvlink(*pair)]
     if nvlinked and all(pair in safe for pair in nvlinked):
         yield "Stop-gap: or NCCL_P2P_LEVEL=NVL, which keeps P2P over NVLink, where it was verified."
     if safe:
@@ -173,11 +171,10 @@ def _stop_gaps(e: Evidence) -> Iterator[str]:
 
 
 def no_p2p(e: Evidence) -> Finding | None:
-    every = list(itertools.combinations(e.gpus, 2))
     if not (
         pairs := [
             (a, b)
-            for a, b in every
+            for a, b in e.pairs
             if a.peers is not None
             and b.address not in a.peers
             and not (is_switched(a) or is_switched(b))
@@ -190,7 +187,7 @@ def no_p2p(e: Evidence) -> Finding | None:
         "info",
         "observed",
         labels(pairs),
-        f"CUDA offers no peer access for {len(pairs)} of {counted(len(every), 'pair')}, so their"
+        f"CUDA offers no peer access for {len(pairs)} of {counted(len(e.pairs), 'pair')}, so their"
         " copies go through the host.",
         [
             listed(f"{a.label} + {b.label}" for a, b in pairs),

@@ -1,7 +1,6 @@
 """The CPUs, caches and memory that this process may use."""
 
 import os
-import re
 from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
@@ -11,11 +10,6 @@ from gpumicro.system.files import ROOT
 
 _CPUS = "sys/devices/system/cpu"
 _NODES = "sys/devices/system/node"
-
-
-def cpu_name(root: Path = ROOT) -> str:
-    match = re.search(r"^model name\s*:\s*(.+)$", files.text(root / "proc/cpuinfo"), re.MULTILINE)
-    return match[1] if match else os.uname().machine
 
 
 def numa_nodes(root: Path = ROOT) -> list[int]:
