@@ -159,6 +159,15 @@ def test_a_second_run_is_judged_wherever_its_paste_starts(start):
     ]
 
 
+def test_the_note_of_a_small_buffer_excuses_its_own_run_alone():
+    note = "NOTE: You have chosen a buffer size that is smaller than the default buffer size.\n"
+    slow = as_text(SOUND | {"host_to_device_memcpy_ce": [[55, 12, 55, 55]]})
+    sound, slow = (text[text.index("Device 0") :] for text in (as_text(SOUND), slow))
+    assert codes(explain(sound + note + slow)) == []
+    assert codes(explain(note + sound + slow)) == [("link-slow", "cuda:1")]
+    assert codes(explain(slow + note + sound)) == [("link-slow", "cuda:1")]
+
+
 def test_a_second_run_is_not_judged_as_the_first_ones_gpus():
     t4 = as_text(
         {name: [[12.25] * 4] for name in list(SOUND)[:2]}

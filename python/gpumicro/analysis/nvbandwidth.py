@@ -25,7 +25,8 @@ _ERROR = re.compile(
     r"|Current offset|^ERROR: \w+: \S+ -> \S+ (corrupt|failed|timed-out)"
 )
 _CRASH = re.compile("Segmentation fault|Aborted")
-_SLOW_BY_DESIGN = re.compile("buffer size that is smaller|encrypted bounce buffers")
+_SMALL_BUFFER = "buffer size that is smaller"
+_SLOW_BY_DESIGN = re.compile(f"{_SMALL_BUFFER}|encrypted bounce buffers")
 _MOST_GPUS = 144
 _MOST_DOCUMENTS = 200
 
@@ -65,13 +66,11 @@ def read(lines: Sequence[str]) -> Reading[Run]:
             ended.add_to(run, _SUM.match(line))
         except ValueError as reason:
             found.unread[ended.line] = str(reason)
-        lists_again = bool(run.tests and run.gpus) and line.startswith("Device 0: ")
-        if at in documents or line.startswith("nvbandwidth Version:") or lists_again:
+        if at in documents or _starts_a_run(line, run):
             before = run.errors if at in documents and not run.tests else []
             if run.tests or (run.errors and not before and (named or _names_it(run.errors))):
                 found.runs.append(run)
-            # The note of a small buffer comes before the GPUs, so it may be this run's.
-            run = Run(errors=before, slow_by_design=lists_again and run.slow_by_design)
+            run = Run(errors=before)
             named = at not in documents
         if at in documents:
             skip_to, document = documents[at]
@@ -91,6 +90,13 @@ def read(lines: Sequence[str]) -> Reading[Run]:
     for run in found.runs:
         run.finish()
     return found
+
+
+def _starts_a_run(line: str, before: Run) -> bool:
+    """A paste may begin at any of the lines that come before a run's tests."""
+    lists_again = bool(before.gpus) and line.startswith("Device 0: ")
+    is_heading = lists_again or _SMALL_BUFFER in line
+    return line.startswith("nvbandwidth Version:") or (bool(before.tests) and is_heading)
 
 
 def _names_it(errors: Sequence[str]) -> bool:
