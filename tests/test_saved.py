@@ -126,6 +126,14 @@ def test_a_newer_damaged_or_foreign_file_is_named_as_such(edit, words, tmp_path,
     assert command("show", str(path)).exit_code == 2
 
 
+@machine(gpus=1)
+def test_what_json_printed_is_told_from_a_report(command, tmp_path):
+    for words in ["read --size 1M", "latency --size 1M", "links host_to_device_memcpy_ce"]:
+        (path := tmp_path / "a.json").write_text(command(*words.split(), "--json").stdout)
+        with pytest.raises(gm.ReportError, match="what --json prints; save a report with -o"):
+            gm.load(path)
+
+
 def test_a_file_past_the_limit_is_not_read(tmp_path):
     (path := tmp_path / "a.json").write_text("{")
     os.truncate(path, saved.MOST_BYTES + 1)

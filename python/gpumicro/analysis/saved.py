@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from typing import Any
 
 from gpumicro import rules
@@ -77,6 +78,8 @@ def _pieces(file: Any) -> list[bytes]:
 def _hint(head: bytes) -> str:
     if head.lower().startswith(b"<!doctype html"):
         return ": it is a page, which cannot be loaded; save the report as .json too"
+    if re.match(rb'\{\s*"(gbps|median_s|matrices)":', head):
+        return ": it is what --json prints; save a report with -o"
     if any(word in head for word in (b"nvbandwidth", b"model_type", b"t/s")):
         return ": try gpumicro explain"
     return "" if head else ": it is empty"
