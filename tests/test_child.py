@@ -131,6 +131,15 @@ def test_a_driver_that_crashes_at_the_start_is_an_error_here_and_no_crash():
     assert (report.status, {row.device for row in report.results}) == ("fail", {"cpu"})
 
 
+@machine(faults=[{"kind": "hang", "call": "cudaGetDeviceCount"}])
+def test_host_memory_alone_is_measured_without_the_driver(command, tmp_path):
+    report = gm.survey(["cpu", "cpu"], timeout_s=60)
+    assert (report.status, len(report.results), report.snapshot.cuda) == ("pass", 4, None)
+    assert command("-d", "cpu").stdout.startswith("cpu")
+    done = command("read", "-d", "cpu", "--size", "1M", "-o", str(tmp_path / "a.json"))
+    assert (done.exit_code, gm.load(tmp_path / "a.json", rejudge=True).status) == (0, "pass")
+
+
 def slow_and_steady():
     for _ in range(8):
         pulse.send()

@@ -73,6 +73,7 @@ def report(
     unchecked: Sequence[str] = (),
     *,
     whole_machine: bool,
+    host_only: bool = False,
     matrices: Sequence[Matrix] = (),
 ) -> Report:
     """Applies the rules, and adds to `unchecked` the rows that were not run, each reason once."""
@@ -86,7 +87,7 @@ def report(
         + f": {reason}"
         for reason, group in skipped.items()
     ]
-    if snapshot.cuda != "ready" and not snapshot.sysroot:
+    if snapshot.cuda != "ready" and not (snapshot.sysroot or host_only):
         why = snapshot.cuda_problem or snapshot.unknown.get("cuda")
         more = [f"GPUs: {why}"] * bool(why) + more
     more += dict.fromkeys(

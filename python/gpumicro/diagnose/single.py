@@ -1,9 +1,8 @@
 """A Report of figures that were measured on their own, so that they can be saved and compared."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from gpumicro.diagnose import reports
+from gpumicro.diagnose import reports, snapshot
 from gpumicro.diagnose.snapshot import Examination
 from gpumicro.measure.runner import Runner
 from gpumicro.results.bandwidth import Bandwidth
@@ -13,11 +12,7 @@ from gpumicro.results.report import Report, Row
 
 
 def of_result(name: str, result: Bandwidth | Latency) -> Report:
-    with Runner(None) as runner:
-        examined = Examination(runner)
     ends = (result.device, result.src, result.dst)
-    gpus = [gpu for gpu in examined.devices if f"cuda:{gpu.index}" in ends]
-    facts = examined.snapshot if gpus else replace(examined.snapshot, cuda_problem=None)
     peer = next((end for end in ends if end not in (None, result.device)), None)
     row = Row(
         device=result.device,
@@ -29,7 +24,13 @@ def of_result(name: str, result: Bandwidth | Latency) -> Report:
         src=result.src,
         dst=result.dst,
     )
-    return reports.report("measurement", facts, gpus, [row], whole_machine=False)
+    if not any(end and end.startswith("cuda") for end in ends):
+        facts = snapshot.of_host()
+        return reports.report("measurement", facts, (), [row], whole_machine=False, host_only=True)
+    with Runner(None) as runner:
+        examined = Examination(runner)
+    gpus = [gpu for gpu in examined.devices if f"cuda:{gpu.index}" in ends]
+    return reports.report("measurement", examined.snapshot, gpus, [row], whole_machine=False)
 
 
 def of_failure(name: str, error: Exception) -> Report:

@@ -45,6 +45,14 @@ def of_copy(sysroot: object) -> Snapshot:
     return _assemble(machine, gpus)
 
 
+def of_host() -> Snapshot:
+    """For a measurement of host memory alone, which a sick driver must not hold up."""
+    machine = platform.read(Tree(files.ROOT))
+    of_gpus = [*CUDA_MACHINE, *NVML_MACHINE, "gpus", "nvswitches", "kernel_log"]
+    machine.miss(of_gpus, "only host memory was asked about")
+    return _assemble(machine, {})
+
+
 class Examination:
     """This machine's facts, and the GPUs that CUDA lists."""
 

@@ -1,11 +1,10 @@
 """The ceilings of every GPU, link and host memory. A failure costs only its own row."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gpumicro.diagnose import reports
+from gpumicro.diagnose import reports, snapshot
 from gpumicro.diagnose.reports import Progress, Step
 from gpumicro.diagnose.snapshot import Examination
 from gpumicro.measure import places
@@ -40,25 +39,38 @@ def survey(devices: object = None, *, timeout_s: float | None = None) -> Report:
 def with_progress(devices: object, timeout_s: float | None, progress: Progress) -> Report:
     listed = places.parse_list(devices)
     with Runner(timeout_s) as runner:
+        if listed and all(isinstance(place, HostMemory) for place in listed):
+            facts = snapshot.of_host()
+            rows = _measure(runner, reports.choose(listed, ()), facts, progress)
+            return reports.report("survey", facts, (), rows, whole_machine=False, host_only=True)
         examined = Examination(runner)
         facts = examined.snapshot
         targets: list[Place] = [*examined.devices, HostMemory()]
         if listed and facts.cuda is None:  # the deadline came first
             targets = []
         elif listed:
-            if facts.cuda != "ready" and any(isinstance(place, str) for place in listed):
+            if facts.cuda != "ready":
                 raise _no_gpu(facts.cuda_problem, facts.cuda, facts.cuda_code)
-            targets = list(dict.fromkeys(reports.choose(listed, examined.devices)))
-        gpus = [place for place in targets if isinstance(place, Device)]
-        plan = [step for place in targets for step in _plan(place, gpus, facts)]
-        rows: list[Row] = []
-        for job, about in plan:
-            progress(len(rows), len(plan), f"{about['device']} {about['name']}")
-            rows.append(reports.attempt(runner, job, **about))
+            targets = reports.choose(listed, examined.devices)
+        rows = _measure(runner, targets, facts, progress)
     facts = examined.after_probes()
-    if listed and not gpus and facts.cuda:  # the GPUs were not asked about
-        facts = replace(facts, cuda_problem=None)
-    return reports.report("survey", facts, gpus, rows, whole_machine=not listed)
+    return reports.report("survey", facts, _gpus(targets), rows, whole_machine=not listed)
+
+
+def _gpus(targets: Sequence[Place]) -> list[Device]:
+    return [place for place in dict.fromkeys(targets) if isinstance(place, Device)]
+
+
+def _measure(
+    runner: Runner, targets: Sequence[Place], facts: Snapshot, progress: Progress
+) -> list[Row]:
+    gpus = _gpus(targets)
+    plan = [step for place in dict.fromkeys(targets) for step in _plan(place, gpus, facts)]
+    rows: list[Row] = []
+    for job, about in plan:
+        progress(len(rows), len(plan), f"{about['device']} {about['name']}")
+        rows.append(reports.attempt(runner, job, **about))
+    return rows
 
 
 def _no_gpu(problem: str | None, reason: str | None, code: int | None) -> NoDeviceError:

@@ -27,8 +27,8 @@ def survey(found: Report, width: int) -> RenderableType:
     shown: list[RenderableType] = []
     if found.gpu_problem:
         shown += [text(found.gpu_problem, "bold red"), Text()]
-    elif found.snapshot.cuda is None:
-        shown += [*(text(f"Not checked: {gap}", "yellow") for gap in found.unchecked[:1]), Text()]
+    elif found.snapshot.cuda is None and found.unchecked:
+        shown += [text(f"Not checked: {found.unchecked[0]}", "yellow"), Text()]
     elif found.whole_machine and not found.devices:
         shown += [text("There is no NVIDIA GPU on this machine."), Text()]
     for title, rows in by_place(found):
