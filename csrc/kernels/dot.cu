@@ -3,15 +3,28 @@
 namespace gpumicro::kernels {
 namespace {
 
-// A warp's tile is fixed, whatever the block size and alignment, so the result's bits are too.
-// Four vectors of each operand a thread: with two, the atomics cost an H200 5% of its rate.
-constexpr int kUnroll = 4, kMostThreads = 512;
+// A block's tile is fixed, whatever the launch shape and alignment, so the result's bits are too.
+// Small tiles keep the loads in flight even: twice this size cost some H100s 0.4% of their rate.
+constexpr int kUnroll = 2, kThreads = 128, kWarps = kThreads / 32;
 
 template <class T>
 struct alignas(16) Vector {
   static constexpr int kLength = 16 / sizeof(T);
   T items[kLength];
 };
+
+// Unlike __ldg, it keeps its rate when shared memory has taken most of L1.
+__device__ uint4 load_once(const uint4* address) {
+#if __CUDA_ARCH__ >= 700
+  uint4 v;
+  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(address));
+  return v;
+#else
+  return __ldg(address);
+#endif
+}
 
 template <class T>
 __device__ Vector<T> load_items(const T* data, u64 first, u64 length) {
@@ -49,7 +62,7 @@ struct Products {
 };
 
 template <class T, bool Wide>
-__global__ void __launch_bounds__(kMostThreads, 2)
+__global__ void __launch_bounds__(kThreads)
     dot_kernel(const T* a, const T* b, u64 length, bool aligned, u64* tally) {
   using V = Vector<T>;
   const u32 lane = threadIdx.x % 32;
@@ -58,10 +71,11 @@ __global__ void __launch_bounds__(kMostThreads, 2)
   if (aligned && (tile + 32 * kUnroll) * V::kLength <= length) {
     uint4 x[kUnroll], y[kUnroll];
 #pragma unroll
-    for (int u = 0; u < kUnroll; ++u) {
-      x[u] = __ldg(reinterpret_cast<const uint4*>(a) + first + 32 * u);
-      y[u] = __ldg(reinterpret_cast<const uint4*>(b) + first + 32 * u);
-    }
+    for (int u = 0; u < kUnroll; ++u)
+      x[u] = load_once(reinterpret_cast<const uint4*>(a) + first + 32 * u);
+#pragma unroll
+    for (int u = 0; u < kUnroll; ++u)
+      y[u] = load_once(reinterpret_cast<const uint4*>(b) + first + 32 * u);
 #pragma unroll
     for (int u = 0; u < kUnroll; ++u)
       products.add(reinterpret_cast<const V&>(x[u]), reinterpret_cast<const V&>(y[u]));
@@ -72,8 +86,15 @@ __global__ void __launch_bounds__(kMostThreads, 2)
       products.add(load_items(a, item, length), load_items(b, item, length));
     }
   }
-  const double sum = warp_sum(products.total());
-  if (lane < 3) add_exactly(tally, sum, lane);
+  // Atomics from each warp, in place of each block, cost an H200 5% of its rate.
+  __shared__ double warps[kWarps];
+  const double own = warp_sum(products.total());
+  if (lane == 0) warps[threadIdx.x / 32] = own;
+  __syncthreads();
+  if (threadIdx.x >= 3) return;
+  double sum = 0;
+  for (const double each : warps) sum += each;
+  add_exactly(tally, sum, lane);
 }
 
 }  // namespace
@@ -82,9 +103,9 @@ void dot(const Queue& queue, const Operands& operands, bool wide, Shape shape) {
   with_type(operands.dtype, [&](auto item) {
     using T = decltype(item);
     const auto kernel = wide ? dot_kernel<T, true> : dot_kernel<T, sizeof(T) == 8>;
-    const u32 blocks = blocks_for(operands.length, shape.threads * kUnroll * Vector<T>::kLength);
+    const u32 blocks = blocks_for(operands.length, kThreads * kUnroll * Vector<T>::kLength);
     const int claim = shared_bytes(queue, kernel, shape);
-    kernel<<<blocks, shape.threads, claim, queue.stream()>>>(
+    kernel<<<blocks, kThreads, claim, queue.stream()>>>(
         reinterpret_cast<const T*>(operands.a), reinterpret_cast<const T*>(operands.b),
         operands.length, (operands.a | operands.b) % 16 == 0, queue.tally());
   });

@@ -26,8 +26,8 @@ def needs_float64(magnitude: float) -> bool:
 def agrees(value: float, reference: float, magnitude: float, length: int, wide: bool) -> bool:
     """Whether two sums are within the worst-case rounding of the kernel that made `value`.
 
-    A thread adds at most 32 products and its warp 5 more levels, in float64 (`wide`) or in two
-    compensated float32 sums of 16. All addition after that is exact.
+    A thread adds at most 16 products, in float64 (`wide`) or in two compensated float32 sums of 8,
+    and its block 8 more levels in float64. All addition after that is exact.
     """
     if not math.isfinite(magnitude):
         return not math.isfinite(reference) and not math.isfinite(value)

@@ -64,8 +64,9 @@ BY_JOB = {
         Variant(threads=512, unroll=8),
         Variant(threads=256, unroll=4),
         Variant(threads=256, unroll=4, blocks_per_sm=6),
-        Variant(threads=128, unroll=4, blocks_per_sm=12),
-        Variant(threads=256, unroll=4, blocks_per_sm=5),
+        Variant(threads=128, unroll=4, blocks_per_sm=10),
+        Variant(threads=128, unroll=4, blocks_per_sm=8),
+        Variant(threads=256, unroll=4, blocks_per_sm=4),
         Variant(threads=1024, unroll=8),
     ),
     "strided": _SCATTERED,
@@ -77,18 +78,8 @@ BY_JOB = {
         Variant(threads=1024),
         Variant(threads=128, unroll=2),
     ),
-    "dot": tuple(
-        Variant(threads=threads, unroll=4, blocks_per_sm=blocks)
-        for threads, blocks in (
-            (128, 0),
-            (512, 0),
-            (256, 0),
-            (256, 3),
-            (128, 6),
-            (128, 5),
-            (256, 4),
-        )
-    ),
+    # The kernel fixes the threads and the unrolling, on which the result's last bits depend.
+    "dot": tuple(Variant(threads=128, unroll=2, blocks_per_sm=n) for n in (0, 7, 8, 6, 9)),
     # Evict-last loads gain 0.5 points of the pin rate on an H100, and 1.4 on an H200.
     "copy": (
         Variant("ce"),
