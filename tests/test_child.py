@@ -136,6 +136,8 @@ def test_host_memory_alone_is_measured_without_the_driver(command, tmp_path):
     report = gm.survey(["cpu", "cpu"], timeout_s=60)
     assert (report.status, len(report.results), report.snapshot.cuda) == ("pass", 4, None)
     assert command("-d", "cpu").stdout.startswith("cpu")
+    report.save(tmp_path / "a.html")
+    assert "4 figures verified in host memory" in (tmp_path / "a.html").read_text()
     done = command("read", "-d", "cpu", "--size", "1M", "-o", str(tmp_path / "a.json"))
     assert (done.exit_code, gm.load(tmp_path / "a.json", rejudge=True).status) == (0, "pass")
 

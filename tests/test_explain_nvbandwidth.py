@@ -10,6 +10,7 @@ H100, L40S = "NVIDIA H100 80GB HBM3", "NVIDIA L40S"
 PATTERN = (
     " Invalid value when checking the pattern at <0x7f00>\n Current offset [ 58496/66306048]\n"
 )
+SMALL = "NOTE: You have chosen a buffer size that is smaller than the default buffer size.\n"
 READ = "device_to_device_memcpy_read_ce"
 
 
@@ -160,12 +161,36 @@ def test_a_second_run_is_judged_wherever_its_paste_starts(start):
 
 
 def test_the_note_of_a_small_buffer_excuses_its_own_run_alone():
-    note = "NOTE: You have chosen a buffer size that is smaller than the default buffer size.\n"
     slow = as_text(SOUND | {"host_to_device_memcpy_ce": [[55, 12, 55, 55]]})
     sound, slow = (text[text.index("Device 0") :] for text in (as_text(SOUND), slow))
-    assert codes(explain(sound + note + slow)) == []
-    assert codes(explain(note + sound + slow)) == [("link-slow", "cuda:1")]
-    assert codes(explain(slow + note + sound)) == [("link-slow", "cuda:1")]
+    assert codes(explain(sound + SMALL + slow)) == []
+    assert codes(explain(SMALL + sound + slow)) == [("link-slow", "cuda:1")]
+    assert codes(explain(slow + SMALL + sound)) == [("link-slow", "cuda:1")]
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        (SMALL + as_text(SOUND).partition("\n")[2], "small buffer"),
+        (as_text(SOUND) + "NOTE: copies use encrypted bounce buffers", "encrypted"),
+        (as_text(SOUND, "NVIDIA A40-2Q"), "vGPU"),
+        (as_text({READ: peers(0.5)}, L40S), f"nothing to set {READ} against"),
+        (as_text({"device_local_copy": [[3.0]]}, "Unheard-of", 1), "nothing to set"),
+        (as_text({"host_to_device_memcpy_sm": [[0.5]]}, count=1), "nothing to set"),
+    ],
+)
+def test_speeds_that_were_not_judged_do_not_pass(text, why):
+    found = explain(text)
+    assert (found.status, why in found.unchecked[0]) == ("inconclusive", True)
+    assert "not checked" in str(found)
+    assert "stands out" not in str(found)
+
+
+def test_a_run_that_was_stopped_passes_its_note_on_to_no_other():
+    slow = as_text(SOUND | {"host_to_device_memcpy_ce": [[55, 12, 55, 55]]})
+    slow = slow[slow.index("Device 0") :]
+    found = explain(SMALL + slow[: slow.index("Running")] + "^C\n" + slow)
+    assert (codes(found), found.unchecked) == ([("link-slow", "cuda:1")], ())
 
 
 def test_a_second_run_is_not_judged_as_the_first_ones_gpus():

@@ -38,7 +38,9 @@ def explain(
     if len(unread) > _MOST_UNREAD:
         unread[_MOST_UNREAD:] = [f"nor were {counted(len(unread) - _MOST_UNREAD, 'more line')}"]
     tests = [test for run in links.runs for test in run.tests]
-    findings = [f for run in links.runs for f in link_tests.findings(run, peak and peak.gbps)]
+    limit = peak.gbps if peak else None
+    findings = [f for run in links.runs for f in link_tests.findings(run, limit)]
+    unchecked = [why for run in links.runs for why in link_tests.unchecked(run, limit)]
     has_result = models.runs or findings or any(test.status == "passed" for test in tests)
     if not has_result and (unread or not tests):
         raise ValueError(f"no result could be read; {unread[0]}" if unread else _refusal(lines))
@@ -51,6 +53,7 @@ def explain(
         rows=tuple(decoding.judge(run, peak) for run in models.runs),
         tests=tuple(tests),
         findings=tuple(dict.fromkeys(findings)),
+        unchecked=tuple(dict.fromkeys(unchecked))[:_MOST_UNREAD],
         warnings=tuple(unread),
     )
 
@@ -71,7 +74,7 @@ def _peak(gpu: object, needed: bool) -> Peak:
         gpu = load(gpu)
     if isinstance(gpu, Report):
         if len({(device.name, device.peak_gbps) for device in gpu.devices}) != 1:
-            kinds = "unlike ones" if gpu.devices else "none"
+            kinds = "unlike ones" if gpu.devices else "one of host memory alone, or of no GPU"
             raise ValueError(f"gpu must be a report of one kind of GPU, got {kinds}")
         gpu = gpu.devices[0]
     if isinstance(gpu, Device):

@@ -14,7 +14,7 @@ from gpumicro.limits.links import SWITCH
 from gpumicro.measure.cases import BY_NAME, HOST
 from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.explanation import LinkTest
-from gpumicro.results.finding import Finding
+from gpumicro.results.finding import Finding, notable
 from gpumicro.results.latency import Latency
 from gpumicro.results.link import Link
 from gpumicro.results.report import Row
@@ -40,6 +40,45 @@ def findings(run: Run, peak_gbps: float | None) -> Iterator[Finding]:
         yield from _of_part(part, peak_gbps)
 
 
+def unchecked(run: Run, peak_gbps: float | None) -> Iterator[str]:
+    """Why the speeds of a run that gave some were not judged."""
+    for part in _parts(run):
+        passed = [test for test in part.tests if test.status == "passed"]
+        if not passed:
+            continue
+        names = _names(part, passed)
+        if part.slow_by_design:
+            yield f"the speeds, as {part.slow_by_design}"
+        elif any(map(datasheets.is_slice, names)):
+            yield "the speeds, as a vGPU has only a share of its card"
+        elif not (
+            any(_has_yardstick(test, names, peak_gbps) for test in passed)
+            or notable(_of_part(part, peak_gbps))
+        ):
+            yield (
+                f"the speeds, as there is nothing to set {listed(test.name for test in passed)}"
+                " against; run all of nvbandwidth's tests, and keep its list of devices"
+            )
+
+
+def _has_yardstick(test: LinkTest, names: list[str], peak_gbps: float | None) -> bool:
+    """By itself: other pairs are judged only by way of the plain host tests."""
+    if test.name == "device_local_copy":
+        return any(True for _ in _local_rows(test, names, peak_gbps))
+    case = BY_NAME.get(test.name)
+    if case is None or case.job != "flows" or case.crowd:
+        return False
+    if case.is_pairwise:
+        return bool(_nvlink_gbps(names))
+    return test.name in _PLAIN_HOST_TESTS or len(names) > 1
+
+
+def _names(run: Run, passed: list[LinkTest]) -> list[str]:
+    """Empty for a GPU that is in a matrix, and was not listed."""
+    count = max([0, *(len(test.values[0]) for test in passed)])
+    return [*run.gpus, *[""] * (count - len(run.gpus))]
+
+
 def _parts(run: Run) -> Iterator[Run]:
     """A test that is repeated starts another run, which may be another machine's."""
     part, seen = replace(run, tests=[], errors=[]), set[str]()
@@ -55,9 +94,8 @@ def _parts(run: Run) -> Iterator[Run]:
 
 def _of_part(run: Run, peak_gbps: float | None) -> Iterator[Finding]:
     passed = [test for test in run.tests if test.status == "passed" and test.name in BY_NAME]
-    count = max([len(run.gpus), *(len(test.values[0]) for test in passed)])
-    names = [*run.gpus, *[""] * (count - len(run.gpus))]
-    pairs = [t for t in passed if _is_one_way_between_peers(t) and len(t.values) == count]
+    names = _names(run, passed)
+    pairs = [t for t in passed if _is_one_way_between_peers(t) and len(t.values) == len(names)]
     facts = _facts(run, names, pairs)
     if run.errors:
         yield _failure(run, facts)

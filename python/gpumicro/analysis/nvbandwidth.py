@@ -26,20 +26,23 @@ _ERROR = re.compile(
 )
 _CRASH = re.compile("Segmentation fault|Aborted")
 _SMALL_BUFFER = "buffer size that is smaller"
-_SLOW_BY_DESIGN = re.compile(f"{_SMALL_BUFFER}|encrypted bounce buffers")
+_SLOW_BY_DESIGN = {
+    _SMALL_BUFFER: "nvbandwidth was given a small buffer; run it with the default size",
+    "encrypted bounce buffers": "the copies were encrypted, which slows them",
+}
 _MOST_GPUS = 144
 _MOST_DOCUMENTS = 200
 
 
 @dataclass
 class Run:
-    """`errors` are the lines that say why it stopped."""
+    """`errors` are the lines that say why it stopped; `slow_by_design`, why it need not be fast."""
 
     gpus: list[str] = field(default_factory=list)
     driver: str | None = None
     tests: list[LinkTest] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    slow_by_design: bool = False
+    slow_by_design: str | None = None
 
     def finish(self) -> None:
         # gpumicro's stand-in goes on after a failure, and names the test.
@@ -95,8 +98,12 @@ def read(lines: Sequence[str]) -> Reading[Run]:
 def _starts_a_run(line: str, before: Run) -> bool:
     """A paste may begin at any of the lines that come before a run's tests."""
     lists_again = bool(before.gpus) and line.startswith("Device 0: ")
-    is_heading = lists_again or _SMALL_BUFFER in line
-    return line.startswith("nvbandwidth Version:") or (bool(before.tests) and is_heading)
+    notes_anew = bool(before.tests or before.gpus) and _SMALL_BUFFER in line
+    return line.startswith("nvbandwidth Version:") or lists_again or notes_anew
+
+
+def _slow_by_design(words: str) -> str | None:
+    return next((why for note, why in _SLOW_BY_DESIGN.items() if note in words), None)
 
 
 def _names_it(errors: Sequence[str]) -> bool:
@@ -118,7 +125,7 @@ def _follow(line: str, run: Run) -> None:
         if is_over and _CUDA_ERROR.search(line) and " in expression " not in line:
             raise ValueError(f"{show(line)} follows the last test, and may be another program's")
         run.errors.append(line[:400])
-    run.slow_by_design |= bool(_SLOW_BY_DESIGN.search(line))
+    run.slow_by_design = run.slow_by_design or _slow_by_design(line)
 
 
 def _add_gpu(line: str, run: Run) -> None:
@@ -194,7 +201,7 @@ def _documents(lines: Sequence[str]) -> Iterator[tuple[int, tuple[int, object]]]
 def _from_json(document: Any, run: Run) -> None:
     top = document["nvbandwidth"]
     run.driver = str(top["Driver Version"])[:20] if "Driver Version" in top else None
-    run.slow_by_design = bool(_SLOW_BY_DESIGN.search(str(top.get("warning"))))
+    run.slow_by_design = _slow_by_design(str(top.get("warning")))
     for line in top.get("GPU Device list", ()):
         _add_gpu(line, run)
     errors = [top.get("error", [])]

@@ -27,9 +27,9 @@ def explanation(found: Explanation) -> RenderableType:
     shown += [*parts.points(">", advice), *[Text()] * bool(advice)]
     for table in tables.of_link_tests(found):
         shown += [parts.table(table), Text()]
-    return Group(
-        *shown, *diagnosis.findings(found.findings), *parts.points("warning", found.warnings)
-    )
+    shown += diagnosis.findings(found.findings)
+    shown += parts.points("not checked", found.unchecked[1:])
+    return Group(*shown, *parts.points("warning", found.warnings))
 
 
 def _model_row(row: ModelRow) -> Iterator[Text]:

@@ -30,7 +30,8 @@ def verdict(found: Report | Comparison | Explanation) -> str:
         c.status == "ok" for c in cells
     )
     what = "probe" if found.kind in ("doctor", "check_p2p") else "figure"
-    return f"PASS{but}: {counted(verified, what)} verified on {counted(len(found.devices), 'GPU')}."
+    where = f"on {counted(len(found.devices), 'GPU')}" if found.devices else "in host memory"
+    return f"PASS{but}: {counted(verified, what)} verified {where}."
 
 
 def _of_explanation(found: Explanation) -> str:
@@ -44,7 +45,8 @@ def _of_explanation(found: Explanation) -> str:
     parts += [f.summary.rstrip(".") for f in notable(found.findings)][:1]
     if not parts:
         passed = counted(sum(test.status == "passed" for test in found.tests), "test")
-        parts.append(f"{passed} passed, and no figure stands out")
+        parts.append(f"{passed} passed" + ", and no figure stands out" * (not found.unchecked))
+    parts += [f"not checked: {why}" for why in found.unchecked[:1]]
     parts += ["some of it could not be read"] * bool(found.warnings)
     return f"{found.status.upper()}{_with_warnings(found)}: {'; '.join(parts)}."
 

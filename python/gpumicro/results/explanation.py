@@ -52,13 +52,17 @@ class LinkTest(Record):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Explanation(Tabular):
-    """`warnings` names each line that looked like a result, and could not be read."""
+    """`unchecked` says why a run of nvbandwidth had its speeds left unjudged.
+
+    `warnings` names each line that looked like a result, and could not be read.
+    """
 
     _derived = ("status",)
 
     rows: tuple[ModelRow, ...] = ()
     tests: tuple[LinkTest, ...] = ()
     findings: tuple[Finding, ...] = ()
+    unchecked: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
     @property
@@ -66,11 +70,13 @@ class Explanation(Tabular):
         verdicts = {row.verdict for row in self.rows} | {test.status for test in self.tests}
         if "slow" in verdicts or any(finding.severity == "error" for finding in self.findings):
             return "fail"
-        return "pass" if verdicts & {"normal", "passed"} and not self.warnings else "inconclusive"
+        is_whole = not (self.unchecked or self.warnings)
+        return "pass" if verdicts & {"normal", "passed"} and is_whole else "inconclusive"
 
     def __repr__(self) -> str:
         counts = Counter([*(row.verdict for row in self.rows), *(t.status for t in self.tests)])
         parts = [f"{count} {word}" for word, count in counts.items()]
         parts += [finding.code for finding in self.findings]
+        parts += ["speeds not checked"] * bool(self.unchecked)
         parts += [counted(len(self.warnings), "warning")] * bool(self.warnings)
         return f"<Explanation {self.status}: {', '.join(parts)}>"
