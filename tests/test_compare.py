@@ -71,9 +71,9 @@ def fleet(tmp_path):
     return tmp_path
 
 
-def timed(microseconds, spread=0.01, count=200, clock="events", **fields):
+def timed(microseconds, spread=0.01, count=200, clock="events", cpus=None, **fields):
     samples = np.random.default_rng(count).normal(microseconds, spread * microseconds, count) * 1e-6
-    conditions = gm.Conditions(clock=clock, cold=True)
+    conditions = gm.Conditions(clock=clock, cold=True, cpus=cpus)
     return gm.Latency(
         device="cuda:0", method="", samples_s=samples, floor_s=3e-6, conditions=conditions, **fields
     )
@@ -99,6 +99,14 @@ class TestResults:
 
     def test_unlike_clocks_are_said(self):
         assert "different clocks" in gm.compare(a=timed(9), b=timed(30, clock="wall")).warnings[0]
+
+    def test_different_cpus_are_named_where_the_host_is_timed(self):
+        def warnings(clock):
+            a, b = (timed(9, clock=clock, cpus=cpus) for cpus in [(0, 1, 2, 3, 8), (2,)])
+            return gm.compare(a=a, b=b).warnings
+
+        assert warnings("wall") == ("they ran on different CPUs: a, 0-3,8; b, 2",)
+        assert warnings("events") == ()
 
     def test_rates_are_compared_where_all_have_one(self):
         read = SURVEY.results[0].result
@@ -160,6 +168,12 @@ class TestTwoReports:
         assert "gpus-missing" in codes(
             gm.compare(SURVEY, replace(SURVEY, devices=SURVEY.devices[1:]))
         )
+
+    @pytest.mark.parametrize("whole", [True, False])
+    def test_gpus_that_were_left_out_are_told_from_lost_ones(self, whole):
+        few = replace(SURVEY, devices=SURVEY.devices[1:], whole_machine=whole)
+        (finding,) = gm.compare(few, expect_gpus=4).findings
+        assert ("only the devices that it was given" in finding.evidence) == (not whole)
 
     def test_two_hosts_are_a_fleet_if_hosts_are_expected(self):
         slow, sound = node("a", only("cuda:0 to cuda:1", 2)), node("b")

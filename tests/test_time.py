@@ -2,12 +2,14 @@
 
 import asyncio
 import ctypes
+import hashlib
 import json
 import os
 import pickle
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -90,6 +92,23 @@ class TestOnTheHost:
             assert after == [own, {min(own)}, own]
         finally:
             stop.set()
+
+    @pytest.mark.parametrize("threads", [1, 2])
+    def test_more_busy_threads_than_cpus_are_warned_of(self, threads):
+        def work(_):
+            until = time.thread_time() + 0.06
+            while time.thread_time() < until:
+                hashlib.sha256(bytes(1 << 20))
+
+        with ThreadPoolExecutor(threads) as pool:
+            found = gm.time(
+                lambda: list(pool.map(work, range(threads))),
+                device="cpu",
+                cpus=[max(os.sched_getaffinity(0))],
+                samples=2,
+            )
+        crowded = [warning for warning in found.warnings if "busy threads" in warning]
+        assert [each[:27] for each in crowded] == ["2 busy threads shared 1 CPU"] * (threads - 1)
 
     @pytest.mark.parametrize(
         ("given", "error", "words"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import time
 
 import pytest
@@ -41,6 +42,12 @@ def test_the_net_time_is_the_kernels_own(ruler, cold):
 
 def test_an_empty_kernel_counts_as_work_on_the_stream(ruler):
     assert_gated(gm.time(ruler.spin(0)), 0)
+
+
+def test_one_cpu_is_enough(ruler):
+    found = gm.time(ruler.spin(50), cpus=[max(os.sched_getaffinity(0))])
+    assert_gated(found, 50)
+    assert "busy threads" not in said(found)
 
 
 def test_the_wall_clock_includes_the_launch(ruler):

@@ -42,7 +42,7 @@ struct Compensated {
 };
 
 // Adds third `part` (0 to 2) of a double to the tally's fixed-point sum. Integer addition is exact,
-// so the total does not depend on the order in which warps arrive.
+// so the total does not depend on the order in which blocks arrive.
 __device__ inline void add_exactly(u64* tally, double value, u32 part) {
   const u64 bits = __double_as_longlong(value), fraction = bits & ((1ull << 52) - 1);
   const u32 exponent = (bits >> 52) & 0x7FF;

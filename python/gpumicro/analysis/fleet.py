@@ -232,7 +232,8 @@ def _verdict(found: Gathered, expected: Expected, evidence: _Evidence) -> Compar
     gaps: defaultdict[str, list[str]] = defaultdict(list)
     for report in reports:
         if report.gpu_count < (due := expected.gpus or evidence.gpus_due[report.name]):
-            few[report.name] = f"{report.gpu_count} of {due}"
+            chosen = "; it measured only the devices that it was given" * (report.scope is None)
+            few[report.name] = f"{report.gpu_count} of {due}{chosen}"
         for gap in report.unchecked[:1]:
             gaps[gap].append(report.name)
     findings: list[Finding | None] = [

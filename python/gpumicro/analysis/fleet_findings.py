@@ -29,7 +29,7 @@ _LACKS = {
     ),
     "gpus-missing": (
         "Too few GPUs reported on",
-        "Next: run nvidia-smi -L there, and check that the job was given every GPU.",
+        "Next: check that the job was given every GPU, with no -d; then run nvidia-smi -L there.",
     ),
     "peer-access-lost": (
         "Direct paths between GPUs have been lost on",

@@ -7,7 +7,7 @@ from gpumicro.analysis import noise
 from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.comparison import Comparison, Difference
 from gpumicro.results.latency import Latency, timing_of
-from gpumicro.results.units import format_rate, format_size
+from gpumicro.results.units import format_cpus, format_rate, format_size
 
 Result = Bandwidth | Latency
 
@@ -74,6 +74,9 @@ def _warnings(results: Mapping[str, Result], by_rate: bool) -> Iterator[str]:
         "met the cache in different states": {
             name: "cold" if c.cold else "warm" for name, c in known.items() if c.gpu
         },
+        "ran on different CPUs": {
+            name: format_cpus(c.cpus) for name, c in known.items() if c.cpus and c.clock == "wall"
+        },
         "are compared by rate, not time, and move different amounts": {
             name: format_size(r.nbytes or 0) for name, r in results.items() if by_rate
         },
@@ -88,6 +91,6 @@ def _warnings(results: Mapping[str, Result], by_rate: bool) -> Iterator[str]:
     }
     for words, by_name in aspects.items():
         if len(set(by_name.values())) > 1:
-            yield f"they {words}: {', '.join(f'{name}, {how}' for name, how in by_name.items())}"
+            yield f"they {words}: {'; '.join(f'{name}, {how}' for name, how in by_name.items())}"
     for name, result in results.items():
         yield from (f"{name}: {warning}" for warning in result.warnings if "p99_s" not in warning)

@@ -4,14 +4,17 @@ import contextlib
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from gpumicro.measure import arguments
-from gpumicro.results.units import show
+from gpumicro.results.units import counted, show
 from gpumicro.system import files
 
 _LIST = re.compile(r"\d{1,4}(-\d{1,4})?(,\d{1,4}(-\d{1,4})?)*", re.ASCII)
 _MOST_CPUS = 8192
+_FEWEST_TICKS = 3  # an idle thread may gain one of each kind by rounding
 
 
 def parse(cpus: object) -> set[int]:
@@ -31,9 +34,12 @@ def parse(cpus: object) -> set[int]:
 
 
 @contextlib.contextmanager
-def pinned(cpus: set[int]) -> Iterator[None]:
-    """Afterwards each thread has its own CPUs again, and one that began meanwhile the caller's."""
-    own, before = os.sched_getaffinity(0), _masks()
+def pinned(cpus: set[int], warnings: list[str]) -> Iterator[None]:
+    """Afterwards each thread has its own CPUs again, and one that began meanwhile the caller's.
+
+    Adds to `warnings` if the threads had to fight for the CPUs.
+    """
+    own, before, used = os.sched_getaffinity(0), _masks(), _ticks()
     try:
         with contextlib.suppress(OSError):
             os.sched_setaffinity(0, cpus)
@@ -45,15 +51,42 @@ def pinned(cpus: set[int]) -> Iterator[None]:
         for thread in before:
             _move(thread, cpus)
         yield
+        if (busy := _busy_since(used)) > len(cpus):
+            warnings.append(
+                f"{busy} busy threads shared {counted(len(cpus), 'CPU')}, which can slow a call"
+                f" many times over: size thread pools to fit, as torch.set_num_threads({len(cpus)})"
+                " does"
+            )
     finally:
         for thread, mask in _masks().items():
             if thread in before or mask == cpus:  # or else it chose its own
                 _move(thread, before.get(thread, own))
 
 
+def _threads() -> Iterator[int]:
+    return map(int, os.listdir("/proc/self/task"))
+
+
+def _ticks() -> Counter[int]:
+    """The CPU time of each thread, in the kernel's ticks of 10 ms."""
+    found = Counter[int]()
+    for thread in _threads():
+        with contextlib.suppress(OSError):  # it has ended
+            fields = Path(f"/proc/self/task/{thread}/stat").read_bytes().rpartition(b")")[2].split()
+            found[thread] = sum(map(int, fields[11:13]))  # utime and stime
+    return found
+
+
+def _busy_since(before: Counter[int]) -> int:
+    """How many threads have run for a tenth as long as the busiest, and for long enough to tell."""
+    used = (_ticks() - before).values()
+    least = max(_FEWEST_TICKS, max(used, default=0) / 10)
+    return sum(ticks >= least for ticks in used)
+
+
 def _masks() -> dict[int, set[int]]:
     found = {}
-    for thread in map(int, os.listdir("/proc/self/task")):
+    for thread in _threads():
         with contextlib.suppress(ProcessLookupError):
             found[thread] = os.sched_getaffinity(thread)
     return found

@@ -72,9 +72,10 @@ def time(
     if isinstance(place, HostMemory) and place.node is not None and chosen is None:
         chosen = set(host.usable_cpus(place.node))
 
+    crowding: list[str] = []
     with contextlib.ExitStack() as stack:
         if chosen:
-            stack.enter_context(affinity.pinned(chosen))
+            stack.enter_context(affinity.pinned(chosen, crowding))
         gpu, warnings = None, []
         if isinstance(place, Device):
             on = options.stream or frameworks.current_stream(place.index)
@@ -98,7 +99,7 @@ def time(
             f"every GPU in use was waited for, but the flush, the conditions and any roofline are"
             f" those of {gpu.name}: give device= to say which does the work"
         )
-    found["warnings"] = (*found["warnings"], *warnings)
+    found["warnings"] = (*found["warnings"], *crowding, *warnings)
     timing = Latency(
         device=places.label(place), items=items, nbytes=work.nbytes, flops=work.flops, **found
     )

@@ -1,9 +1,11 @@
 """Sizes, times and rates, to and from text."""
 
 import contextlib
+import itertools
 import numbers
 import operator
 import re
+from collections.abc import Iterable
 from typing import SupportsIndex, cast
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -77,6 +79,13 @@ def format_figure(value: float, unit: str) -> str:
 
 def format_tflops(tflops: float) -> str:
     return f"{tflops:.0f} TFLOP/s" if tflops >= 100 else f"{tflops:.3g} TFLOP/s"
+
+
+def format_cpus(cpus: Iterable[int]) -> str:
+    """As taskset lists them: 0-3,8."""
+    groups = itertools.groupby(enumerate(sorted(cpus)), lambda pair: pair[1] - pair[0])
+    runs = ([cpu for _, cpu in group] for _, group in groups)
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def counted(number: int, noun: str) -> str:
