@@ -34,6 +34,16 @@ def test_import_is_light_and_host_work_loads_no_driver(python):
     assert printed == "[]\nFalse"
 
 
+def test_nothing_is_imported_between_samples(python):
+    printed = python("""
+        import sys, gpumicro
+        loaded = set()
+        gpumicro.time(lambda: loaded.add(len(sys.modules)), device="cpu")
+        print(len(loaded))
+    """)
+    assert printed == "1"
+
+
 def test_a_thousand_calls_leak_nothing(place, xp):
     def held():
         on_gpu = 0 if place == "cpu" else -xp.cuda.runtime.memGetInfo()[0]

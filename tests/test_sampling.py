@@ -4,9 +4,10 @@ import itertools
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
-from gpumicro.measure.sampling import Budget, Sampler, Steadiness, Timing
+from gpumicro.measure.sampling import Budget, Sampler, Steadiness, Timing, quartiles
 from gpumicro.measure.settling import QuietLevel
 
 STEADINESS = Steadiness(least_samples=11, tolerance=0.0005, noisy=0.02, jitter_s=1e-6, time_s=1)
@@ -28,6 +29,12 @@ def run(times, *, samples=None, max_time_s=None, timed_out=(), watch=set):
 def around(seconds, spread):
     rng = random.Random(0)
     return (seconds * (1 + rng.uniform(-spread, spread)) for _ in itertools.count())
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 5, 200])
+def test_quartiles_are_numpys(count):
+    samples = np.random.default_rng(count).random(count).tolist()
+    assert quartiles(samples) == pytest.approx(np.percentile(samples, (25, 50, 75)), rel=1e-12)
 
 
 def test_the_warm_up_is_ungated_and_not_counted():

@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import functools
 import hashlib
 import json
 import os
@@ -100,9 +101,10 @@ class TestOnTheHost:
             while time.thread_time() < until:
                 hashlib.sha256(bytes(1 << 20))
 
+        start_up = functools.cache(work)  # on the calling thread, in the first call alone
         with ThreadPoolExecutor(threads) as pool:
             found = gm.time(
-                lambda: list(pool.map(work, range(threads))),
+                lambda: (start_up(0), list(pool.map(work, range(threads)))),
                 device="cpu",
                 cpus=[max(os.sched_getaffinity(0))],
                 samples=2,

@@ -34,12 +34,9 @@ def parse(cpus: object) -> set[int]:
 
 
 @contextlib.contextmanager
-def pinned(cpus: set[int], warnings: list[str]) -> Iterator[None]:
-    """Afterwards each thread has its own CPUs again, and one that began meanwhile the caller's.
-
-    Adds to `warnings` if the threads had to fight for the CPUs.
-    """
-    own, before, used = os.sched_getaffinity(0), _masks(), _ticks()
+def pinned(cpus: set[int]) -> Iterator[None]:
+    """Afterwards each thread has its own CPUs again, and one that began meanwhile the caller's."""
+    own, before = os.sched_getaffinity(0), _masks()
     try:
         with contextlib.suppress(OSError):
             os.sched_setaffinity(0, cpus)
@@ -51,16 +48,23 @@ def pinned(cpus: set[int], warnings: list[str]) -> Iterator[None]:
         for thread in before:
             _move(thread, cpus)
         yield
-        if (busy := _busy_since(used)) > len(cpus):
-            warnings.append(
-                f"{busy} busy threads shared {counted(len(cpus), 'CPU')}, which can slow a call"
-                f" many times over: size thread pools to fit, as torch.set_num_threads({len(cpus)})"
-                " does"
-            )
     finally:
         for thread, mask in _masks().items():
             if thread in before or mask == cpus:  # or else it chose its own
                 _move(thread, before.get(thread, own))
+
+
+@contextlib.contextmanager
+def crowding(cpus: set[int] | None) -> Iterator[list[str]]:
+    """A list that gains a warning at the end, if threads pinned to `cpus` had to fight for them."""
+    warnings: list[str] = []
+    used = _ticks() if cpus else Counter[int]()
+    yield warnings
+    if cpus and (busy := _busy_since(used)) > len(cpus):
+        warnings.append(
+            f"{busy} busy threads shared {counted(len(cpus), 'CPU')}, which can slow a call many"
+            f" times over: size thread pools to fit, as torch.set_num_threads({len(cpus)}) does"
+        )
 
 
 def _threads() -> Iterator[int]:

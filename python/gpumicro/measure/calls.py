@@ -72,10 +72,9 @@ def time(
     if isinstance(place, HostMemory) and place.node is not None and chosen is None:
         chosen = set(host.usable_cpus(place.node))
 
-    crowding: list[str] = []
     with contextlib.ExitStack() as stack:
         if chosen:
-            stack.enter_context(affinity.pinned(chosen, crowding))
+            stack.enter_context(affinity.pinned(chosen))
         gpu, warnings = None, []
         if isinstance(place, Device):
             on = options.stream or frameworks.current_stream(place.index)
@@ -86,7 +85,7 @@ def time(
             stack.enter_context(turns.turn())
         stack.enter_context(turns.lend())
         subject = Subject(fn, setup, Stopwatch(gpu, options.cold))
-        job = partial(_measure, subject, gpu, by_wall, options.budget)
+        job = partial(_measure, subject, gpu, by_wall, options.budget, chosen)
         found = cast(dict[str, Any], _core.call_on_device(gpu.device.index, job) if gpu else job())
 
     if (
@@ -99,7 +98,7 @@ def time(
             f"every GPU in use was waited for, but the flush, the conditions and any roofline are"
             f" those of {gpu.name}: give device= to say which does the work"
         )
-    found["warnings"] = (*found["warnings"], *crowding, *warnings)
+    found["warnings"] = (*found["warnings"], *warnings)
     timing = Latency(
         device=places.label(place), items=items, nbytes=work.nbytes, flops=work.flops, **found
     )
@@ -121,18 +120,19 @@ def _place(device: object, options: Options) -> Place:
 
 
 def _measure(
-    subject: Subject, gpu: GpuOwner | None, by_wall: bool, budget: Budget
+    subject: Subject, gpu: GpuOwner | None, by_wall: bool, budget: Budget, cpus: set[int] | None
 ) -> dict[str, Any]:
     """The fields of a Latency that come from running the function."""
     subject.warm_up(budget.max_time_s)
     if gpu:
         gpu.throttle_reasons()  # the first call is slow, and must not leave the GPU idle later
         gpu.settle(_SETTLING_S)
-    found = _by_best_clock(subject, gpu, by_wall, budget)
-    if subject.was_still_warming(statistics.median(found["samples_s"])):
-        subject.warm_up(budget.max_time_s)
+    with affinity.crowding(cpus) as crowded:  # only now: what happens once is no crowd
         found = _by_best_clock(subject, gpu, by_wall, budget)
-    return found
+        if subject.was_still_warming(statistics.median(found["samples_s"])):
+            subject.warm_up(budget.max_time_s)
+            found = _by_best_clock(subject, gpu, by_wall, budget)
+    return found | {"warnings": found["warnings"] + crowded}
 
 
 def _by_best_clock(

@@ -1,6 +1,7 @@
 """The sampling loop: warm up, pick the fastest variant, sample it until the median is stable."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -157,7 +158,8 @@ class Sampler(Generic[V]):
 
 
 def quartiles(samples: Sequence[float]) -> tuple[float, float, float]:
-    import numpy as np
-
-    low, median, high = np.percentile(samples, (25, 50, 75))
-    return float(low), float(median), float(high)
+    """Not by numpy, whose first percentile would spend 60 ms or more between two samples."""
+    if len(samples) == 1:
+        return samples[0], samples[0], samples[0]
+    low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
+    return low, median, high
