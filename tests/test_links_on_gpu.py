@@ -40,6 +40,17 @@ def test_each_engine_copies_any_size_across_the_host_link(engine, src, dst, size
     assert not found.above_limit
 
 
+@pytest.mark.parametrize("earlier", variants.BY_JOB["copy"], ids=str)
+def test_no_local_copy_spoils_a_later_copy_across_the_link(monkeypatch, earlier):
+    major, minor = gm.devices()[0].compute_capability
+    if earlier not in variants.for_gpu("copy", 10 * major + minor):
+        pytest.skip("this GPU lacks the variant")
+    monkeypatch.setitem(variants.BY_JOB, "copy", (earlier,))
+    assert gm.copy(size="1MiB", samples=1).engine == earlier.engine
+    found = gm.copy("cpu", 0, size="1MiB", engine=earlier.engine, samples=1)
+    assert found.verification.checked_bytes == 1 << 20
+
+
 @pytest.mark.parametrize(("src", "dst"), ENDS)
 def test_pageable_memory_is_copied_with_no_gate(src, dst):
     found = gm.copy(src, dst, size="8MiB", pinned=False, samples=2)

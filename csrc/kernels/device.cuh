@@ -21,16 +21,20 @@ inline u32 blocks_for(u64 items, u64 items_per_block) {
 // by 0.8%, and claiming shared memory that a block does not need holds an SM to `blocks_per_sm`.
 template <class Kernel>
 int shared_bytes(const Queue& queue, Kernel kernel, Shape shape, int needed = 0) {
-  if (shape.blocks_per_sm == 0) return needed;
-  constexpr int kBlockOverhead = 1024 + 256;  // the driver's reserve, and the kernels' own arrays
-  int per_sm = 0;
-  queue.check(
-      cudaDeviceGetAttribute(&per_sm, cudaDevAttrMaxSharedMemoryPerMultiprocessor, queue.device()),
-      "cudaDeviceGetAttribute");
-  const int claim =
-      int(larger(needed, (per_sm / shape.blocks_per_sm - kBlockOverhead) / 256 * 256));
-  queue.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, claim),
-              "cudaFuncSetAttribute");
+  int claim = needed;
+  if (shape.blocks_per_sm) {
+    constexpr int kBlockOverhead = 1024 + 256;  // the driver's reserve, and the kernels' own arrays
+    int per_sm = 0;
+    queue.check(cudaDeviceGetAttribute(&per_sm, cudaDevAttrMaxSharedMemoryPerMultiprocessor,
+                                       queue.device()),
+                "cudaDeviceGetAttribute");
+    claim = int(larger(needed, (per_sm / shape.blocks_per_sm - kBlockOverhead) / 256 * 256));
+  }
+  // The limit stays with the kernel, so an earlier launch may have left it below the default.
+  if (claim) {
+    queue.check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, claim),
+                "cudaFuncSetAttribute");
+  }
   return claim;
 }
 
