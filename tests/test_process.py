@@ -36,9 +36,13 @@ def test_import_is_light_and_host_work_loads_no_driver(python):
 
 def test_nothing_is_imported_between_samples(python):
     printed = python("""
-        import sys, gpumicro
-        loaded = set()
-        gpumicro.time(lambda: loaded.add(len(sys.modules)), device="cpu")
+        import itertools, sys, time, gpumicro
+        loaded, pauses = set(), itertools.cycle([0, 1e-3])  # never stable, so it samples on
+        gpumicro.time(
+            lambda: (loaded.add(len(sys.modules)), time.sleep(next(pauses))),
+            device="cpu",
+            max_time_s=1,
+        )
         print(len(loaded))
     """)
     assert printed == "1"

@@ -26,6 +26,12 @@ def said(result):
     return " ".join(result.warnings)
 
 
+def keep_busy(_):
+    until = time.thread_time() + 0.06
+    while time.thread_time() < until:
+        hashlib.sha256(bytes(1 << 20))
+
+
 class TestOnTheHost:
     def test_setup_runs_before_every_call_and_is_not_timed(self):
         order = []
@@ -96,21 +102,49 @@ class TestOnTheHost:
 
     @pytest.mark.parametrize("threads", [1, 2])
     def test_more_busy_threads_than_cpus_are_warned_of(self, threads):
-        def work(_):
-            until = time.thread_time() + 0.06
-            while time.thread_time() < until:
-                hashlib.sha256(bytes(1 << 20))
-
-        start_up = functools.cache(work)  # on the calling thread, in the first call alone
+        start_up = functools.cache(keep_busy)  # on the calling thread, in the first call alone
         with ThreadPoolExecutor(threads) as pool:
             found = gm.time(
-                lambda: (start_up(0), list(pool.map(work, range(threads)))),
+                lambda: (start_up(0), list(pool.map(keep_busy, range(threads)))),
                 device="cpu",
                 cpus=[max(os.sched_getaffinity(0))],
                 samples=2,
             )
         crowded = [warning for warning in found.warnings if "busy threads" in warning]
         assert [each[:27] for each in crowded] == ["2 busy threads shared 1 CPU"] * (threads - 1)
+
+    def test_threads_that_are_busy_only_in_a_slow_start_are_no_crowd(self):
+        rounds = iter([2] * 4)
+        with ThreadPoolExecutor(2) as pool:
+            found = gm.time(
+                lambda: list(pool.map(keep_busy, range(next(rounds, 0)))),
+                device="cpu",
+                cpus=[max(os.sched_getaffinity(0))],
+            )
+        assert "slow start" in found.method
+        assert not [warning for warning in found.warnings if "busy threads" in warning]
+
+    def test_a_call_that_waits_its_turn_pins_nothing_until_then(self):
+        own, begun = os.sched_getaffinity(0), threading.Event()
+        if len(own) < 2:
+            pytest.skip("it takes two CPUs")
+
+        def measure(cpu):
+            seen = set()
+
+            def look():
+                begun.set()
+                time.sleep(0.005)
+                seen.update(os.sched_getaffinity(0))
+
+            gm.time(look, device="cpu", cpus=[cpu], samples=20)
+            return seen
+
+        with ThreadPoolExecutor(1) as pool:
+            first = pool.submit(measure, min(own))
+            assert begun.wait(10)
+            assert (measure(max(own)), first.result()) == ({max(own)}, {min(own)})
+        assert os.sched_getaffinity(0) == own
 
     @pytest.mark.parametrize(
         ("given", "error", "words"),

@@ -69,10 +69,11 @@ def time(
     chosen = None if cpus is None else affinity.parse(cpus)
     turns.refuse_if_lent()
     place = _place(device, options)
-    if isinstance(place, HostMemory) and place.node is not None and chosen is None:
-        chosen = set(host.usable_cpus(place.node))
 
-    with contextlib.ExitStack() as stack:
+    # The turn comes first: until then, another thread's call may have the process pinned.
+    with turns.turn(), contextlib.ExitStack() as stack:
+        if isinstance(place, HostMemory) and place.node is not None and chosen is None:
+            chosen = set(host.usable_cpus(place.node))
         if chosen:
             stack.enter_context(affinity.pinned(chosen))
         gpu, warnings = None, []
@@ -81,8 +82,6 @@ def time(
             held = stack.enter_context(bench([place], dataclasses.replace(options, stream=on)))
             stack.enter_context(frameworks.using(place.index, stream))
             gpu, warnings = held.gpu(place), held.warnings
-        else:
-            stack.enter_context(turns.turn())
         stack.enter_context(turns.lend())
         subject = Subject(fn, setup, Stopwatch(gpu, options.cold))
         job = partial(_measure, subject, gpu, by_wall, options.budget, chosen)
@@ -127,12 +126,17 @@ def _measure(
     if gpu:
         gpu.throttle_reasons()  # the first call is slow, and must not leave the GPU idle later
         gpu.settle(_SETTLING_S)
-    with affinity.crowding(cpus) as crowded:  # only now: what happens once is no crowd
-        found = _by_best_clock(subject, gpu, by_wall, budget)
-        if subject.was_still_warming(statistics.median(found["samples_s"])):
-            subject.warm_up(budget.max_time_s)
+
+    def attempt() -> dict[str, Any]:
+        with affinity.crowding(cpus) as crowded:
             found = _by_best_clock(subject, gpu, by_wall, budget)
-    return found | {"warnings": found["warnings"] + crowded}
+        return found | {"warnings": found["warnings"] + crowded}
+
+    found = attempt()
+    if subject.was_still_warming(statistics.median(found["samples_s"])):
+        subject.warm_up(budget.max_time_s)
+        found = attempt()
+    return found
 
 
 def _by_best_clock(
