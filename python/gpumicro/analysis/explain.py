@@ -38,9 +38,7 @@ def explain(
     if len(unread) > _MOST_UNREAD:
         unread[_MOST_UNREAD:] = [f"nor were {counted(len(unread) - _MOST_UNREAD, 'more line')}"]
     tests = [test for run in links.runs for test in run.tests]
-    limit = peak.gbps if peak else None
-    findings = [f for run in links.runs for f in link_tests.findings(run, limit)]
-    unchecked = [why for run in links.runs for why in link_tests.unchecked(run, limit)]
+    findings, unchecked = link_tests.judge(links.runs, peak.gbps if peak else None)
     has_result = models.runs or findings or any(test.status == "passed" for test in tests)
     if not has_result and (unread or not tests):
         raise ValueError(f"no result could be read; {unread[0]}" if unread else _refusal(lines))

@@ -34,31 +34,36 @@ _PLAIN_HOST_TESTS = ("host_to_device_memcpy_ce", "device_to_host_memcpy_ce")
 _MESH = 4  # up to this many may have no switch, and then share their links among three peers
 
 
-def findings(run: Run, peak_gbps: float | None) -> Iterator[Finding]:
-    """`peak_gbps` is the caller's figure for the GPUs' memory."""
-    for part in _parts(run):
-        yield from _of_part(part, peak_gbps)
+def judge(runs: Iterable[Run], peak_gbps: float | None) -> tuple[list[Finding], list[str]]:
+    """The findings, and why any speeds were not judged.
+
+    `peak_gbps` is the caller's figure for the GPUs' memory.
+    """
+    findings: list[Finding] = []
+    unchecked: list[str] = []
+    for part in itertools.chain.from_iterable(map(_parts, runs)):
+        found = list(_of_part(part, peak_gbps))
+        findings += found
+        if why := _why_unchecked(part, found, peak_gbps):
+            unchecked.append(f"the speeds, as {why}")
+    return findings, unchecked
 
 
-def unchecked(run: Run, peak_gbps: float | None) -> Iterator[str]:
-    """Why the speeds of a run that gave some were not judged."""
-    for part in _parts(run):
-        passed = [test for test in part.tests if test.status == "passed"]
-        if not passed:
-            continue
-        names = _names(part, passed)
-        if part.slow_by_design:
-            yield f"the speeds, as {part.slow_by_design}"
-        elif any(map(datasheets.is_slice, names)):
-            yield "the speeds, as a vGPU has only a share of its card"
-        elif not (
-            any(_has_yardstick(test, names, peak_gbps) for test in passed)
-            or notable(_of_part(part, peak_gbps))
-        ):
-            yield (
-                f"the speeds, as there is nothing to set {listed(test.name for test in passed)}"
-                " against; run all of nvbandwidth's tests, and keep its list of devices"
-            )
+def _why_unchecked(run: Run, found: list[Finding], peak_gbps: float | None) -> str | None:
+    passed = [test for test in run.tests if test.status == "passed"]
+    if not passed:
+        return None
+    if run.slow_by_design:
+        return run.slow_by_design
+    names = _names(run, passed)
+    if any(map(datasheets.is_slice, names)):
+        return "a vGPU has only a share of its card"
+    if notable(found) or any(_has_yardstick(test, names, peak_gbps) for test in passed):
+        return None
+    return (
+        f"there is nothing to set {listed(test.name for test in passed)} against; run all of"
+        " nvbandwidth's tests, and keep its list of devices"
+    )
 
 
 def _has_yardstick(test: LinkTest, names: list[str], peak_gbps: float | None) -> bool:
