@@ -75,9 +75,8 @@ def _ticks() -> Counter[int]:
     """The CPU time of each thread, in the kernel's ticks of 10 ms."""
     found = Counter[int]()
     for thread in _threads():
-        with contextlib.suppress(OSError):  # it has ended
-            fields = Path(f"/proc/self/task/{thread}/stat").read_bytes().rpartition(b")")[2].split()
-            found[thread] = sum(map(int, fields[11:13]))  # utime and stime
+        fields = files.stat_fields(Path(f"/proc/self/task/{thread}/stat"))  # none if it has ended
+        found[thread] = sum(map(int, fields[11:13]))  # utime and stime
     return found
 
 

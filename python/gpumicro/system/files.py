@@ -31,6 +31,11 @@ def counters(path: Path) -> dict[str, int]:
     return found
 
 
+def stat_fields(path: Path) -> list[str]:
+    """Those of a process's or thread's stat that follow its name, which may hold anything."""
+    return text(path).rpartition(")")[2].split()
+
+
 def id_list(path: Path) -> set[int]:
     return ids(text(path))
 

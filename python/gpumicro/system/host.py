@@ -89,7 +89,7 @@ def available_bytes(node: int | None = None, root: Path = ROOT) -> int:
 
 def process_start() -> float:
     """When this process began, as time.time() gives it; 0 if that cannot be read."""
-    fields = files.text(Path("/proc/self/stat")).rpartition(")")[2].split()
+    fields = files.stat_fields(Path("/proc/self/stat"))
     if len(fields) < 20:
         return 0.0
     booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
