@@ -3,6 +3,7 @@
 Run it on an idle GPU: python benchmarks/timers.py. It exits 1 if a target is missed.
 """
 
+import gc
 import statistics
 import sys
 import time
@@ -93,4 +94,5 @@ def model() -> Iterator[Row]:
 
 
 if __name__ == "__main__":
+    gc.collect()  # else the full pass that these imports bring on can fall within a measurement
     sys.exit(report(rulers(), awkward(), model()))
