@@ -15,6 +15,7 @@ import pytest
 import gpumicro as gm
 from gpumicro.measure import locks, pulse, runner
 from gpumicro.measure.runner import Lost, Runner
+from gpumicro.system import files
 
 machine = pytest.mark.machine
 hanging = machine(gpus=2, faults=[{"kind": "hang"}])
@@ -24,19 +25,15 @@ PAIRS = "device_to_device_memcpy_write_ce"
 def children(parent):
     found = []
     for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            if int(stat.read_text().rpartition(")")[2].split()[1]) == parent:
-                found.append(int(stat.parent.name))
-        except OSError:
-            continue
+        fields = files.stat_fields(stat)
+        if fields and int(fields[1]) == parent:
+            found.append(int(stat.parent.name))
     return found
 
 
 def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
+    fields = files.stat_fields(Path(f"/proc/{pid}/stat"))
+    return bool(fields) and fields[0] != "Z"
 
 
 def until(condition):
