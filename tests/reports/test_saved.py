@@ -104,7 +104,7 @@ def test_a_field_from_a_later_release_is_skipped(tmp_path):
     report = gm.load(DOCTOR)
     data = json.loads(report.save(tmp_path / "a.json").read_text())
     data["of_a_later_release"] = [{"name": "replays", "before": 1, "after": 2}]
-    data["results"][1]["result"]["latency"]["steady_s"] = 0.5
+    data["results"][1]["result"]["latency"]["of_a_later_release"] = 0.5
     data["snapshot"]["gpus"][0]["of_a_later_release"] = "96.00"
     (tmp_path / "a.json").write_text(json.dumps(data))
     assert gm.load(tmp_path / "a.json") == report

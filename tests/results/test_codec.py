@@ -16,6 +16,7 @@ from gpumicro.results.record import Record
 _CONSTRAINED = {
     (gm.Latency, "samples_s"): lambda rng: [rng.uniform(1e-9, 9) for _ in range(rng.randint(1, 4))],
     (gm.Latency, "items"): lambda rng: rng.randint(1, 3),
+    (gm.Latency, "ceiling"): lambda rng: rng.choice([None, COPY]),
     (gm.Bandwidth, "verification"): lambda rng: GOOD,
     (gm.Dot, "verification"): lambda rng: GOOD,
     (gm.Soak, "verification"): lambda rng: GOOD,
@@ -56,7 +57,7 @@ def random_value(hint, rng):
 def random_record(cls, rng):
     """Return a result made from its fields' types, so that any new field is covered too."""
     stand_ins = {"NDArray": list, "np": types.SimpleNamespace(float64=float)}
-    hints = typing.get_type_hints(cls, localns=stand_ins)
+    hints = typing.get_type_hints(cls, localns=stand_ins | {"Bandwidth": gm.Bandwidth})
     values = {}
     for field in dataclasses.fields(cls):
         if field.default is not dataclasses.MISSING and rng.random() < 0.3:

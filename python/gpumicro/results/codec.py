@@ -15,6 +15,7 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, Literal, NoReturn, TypeVar, cast
 
+from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.link import Link
 from gpumicro.results.record import TYPE_KEY, Record, plain
 from gpumicro.results.verification import Verification
@@ -141,6 +142,15 @@ def _arrays(values: list[Any]) -> list[Any]:
     return values
 
 
+def _ceilings(values: list[Any], strict: bool) -> list[Any]:
+    """A Latency can hold a Bandwidth, which holds a Latency. So this decoder is looked up late."""
+    for value in values:
+        latency = value.get("latency") if isinstance(value, dict) else None
+        if isinstance(latency, dict) and latency.get("ceiling") is not None:
+            raise Mismatch("cannot have a ceiling of its own")
+    return _decoder(cast(Any, Bandwidth | None), strict)(values)
+
+
 def _hexadecimal(values: list[Any]) -> list[Any]:
     words = []
     for text in _require_types(values, {str}, "a word in hexadecimal"):
@@ -229,8 +239,10 @@ def _mapping(decode_items: _Decoder) -> _Decoder:
 def _record(cls: Any, strict: bool) -> _Decoder:
     # The annotation of an array names numpy, which its module imports only for type checkers.
     stand_ins = {"NDArray": list, "np": types.SimpleNamespace(float64=float)}
-    hints = typing.get_type_hints(cls, localns=stand_ins)
-    special = {"samples_s": _samples} | dict.fromkeys(_HEXADECIMAL_FIELDS, _hexadecimal)
+    hints = typing.get_type_hints(cls, localns=stand_ins | {"Bandwidth": Bandwidth})
+    special: dict[str, _Decoder] = {"samples_s": _samples}
+    special["ceiling"] = functools.partial(_ceilings, strict=strict)
+    special |= dict.fromkeys(_HEXADECIMAL_FIELDS, _hexadecimal)
     fields = dataclasses.fields(cls)
     decoders = {f.name: special.get(f.name) or _decoder(hints[f.name], strict) for f in fields}
     required = {name for name, default in _defaults(cls).items() if default is dataclasses.MISSING}

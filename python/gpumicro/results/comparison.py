@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gpumicro.results.finding import Finding, Judged, notable
+from gpumicro.results.latency import Latency
 from gpumicro.results.record import Record, Tabular
 from gpumicro.values import files
 from gpumicro.values.files import PathLike
@@ -16,7 +17,8 @@ class Difference(Record):
     """One figure of `subject` compared with that of `against`. Each is a result or a host.
 
     `noise` is the share by which chance alone could make either one slower. It is None if there
-    were too few samples to tell.
+    were too few samples to tell. `interval` is the range in which the true `ratio` lies, with 99%
+    confidence. Only `time_paired` gives one.
     """
 
     _derived = ("ratio", "verdict", "within_noise")
@@ -29,6 +31,7 @@ class Difference(Record):
     reference: float
     noise: float | None
     net_ratio: float | None = None
+    interval: tuple[float, float] | None = None
 
     @property
     def ratio(self) -> float:
@@ -68,7 +71,11 @@ class FactChange(Record):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison(Judged, Tabular):
-    """The result of `compare`. It is true if nothing failed and everything could be checked."""
+    """The result of `compare` or `time_paired`.
+
+    It is true if nothing failed and everything could be checked. `timings` has the samples of each
+    candidate of `time_paired`.
+    """
 
     _derived = ("status", "ok")
 
@@ -79,6 +86,7 @@ class Comparison(Judged, Tabular):
     findings: tuple[Finding, ...] = ()
     unchecked: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    timings: dict[str, Latency] = dataclasses.field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Difference:
         """Return the difference for one of the named results."""

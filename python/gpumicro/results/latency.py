@@ -20,6 +20,8 @@ if TYPE_CHECKING:  # numpy is slow to import, so it is imported only when it is 
     import numpy as np
     from numpy.typing import NDArray
 
+    from gpumicro.results.bandwidth import Bandwidth
+
 Route = Literal["local", "direct", "staged", "loopback"]
 
 
@@ -34,6 +36,10 @@ class Latency(Pictured):
 
     `device` did the work. Unless `route` is "local", the data went from `src` to `dst`. `floor_s`
     is the time of a call that does no work, taken the same way.
+
+    `steady_s` is what one call costs among many, once its writes are paid for. `ceiling` is the
+    fastest kernel with the same `read_bytes` and `write_bytes`, and `ceiling_s` is that kernel's
+    cost, counted in the same way.
 
     `warning_codes` has the code of each of `warnings`, or None for a warning with no code. It is
     empty if no warning has one. `throttled_by` says what held the GPU's clocks down, if anything.
@@ -51,6 +57,7 @@ class Latency(Pictured):
         "net_s",
         "gbps",
         "tflops",
+        "fraction_of_ceiling",
     )
 
     device: str
@@ -67,6 +74,11 @@ class Latency(Pictured):
     items: int = 1
     floor_s: float | None = None
     nbytes: int | None = None
+    read_bytes: int | None = None
+    write_bytes: int | None = None
+    steady_s: float | None = None
+    ceiling_s: float | None = None
+    ceiling: Bandwidth | None = None
     flops: float | None = None
     roofline: Roofline | None = None
     conditions: Conditions | None = None
@@ -136,10 +148,19 @@ class Latency(Pictured):
     def tflops(self) -> float | None:
         return None if self.flops is None else self.flops / self.median_s / 1e12
 
+    @property
+    def fraction_of_ceiling(self) -> float | None:
+        """The share of the ceiling's speed that the work reaches."""
+        return self.ceiling_s / self.steady_s if self.ceiling_s and self.steady_s else None
+
     def __repr__(self) -> str:
         parts = [f"{where(self)}: {format_time(self.median_s)}"]
         if self.net_s is not None and self.conditions:
             parts[0] += f" ({self.conditions.clock}), net {format_time(self.net_s)}"
+        if self.steady_s:
+            parts.append(f"steady {format_time(self.steady_s)}")
+        if self.fraction_of_ceiling:
+            parts.append(f"{self.fraction_of_ceiling:.1%} of the ceiling")
         if self.items > 1:
             parts.append(f"{format_time(self.per_item_s)} per item")
         if self.gbps:
