@@ -144,3 +144,19 @@ def test_what_a_cache_serves_has_no_share_of_the_peak():
 @pytest.mark.gpu
 def test_rows_that_force_narrow_loads_get_a_warning():
     assert "only 4 bytes" in gm.read(size=9999, pattern="gather", row_bytes=516).warnings[0]
+
+
+@pytest.mark.machine
+def test_the_conditions_record_the_passes_and_the_steady_state():
+    def state(result):
+        return result.latency.conditions.passes > 1, result.latency.conditions.steady
+
+    small = {"size": 4096, "samples": 1}
+    assert state(gm.read(**small)) == (False, False)
+    assert state(gm.read(**small, cold=False)) == (True, False)
+    assert state(gm.write(**small)) == (False, True)
+    assert state(gm.write(**small, cold=False)) == (False, False)
+    assert state(gm.write("cpu", **small)) == (False, False)
+    assert state(gm.copy(**small)) == (False, True)
+    assert state(gm.copy(**small, cold=False)) == (False, False)
+    assert state(gm.ceiling(read_bytes=8192, write_bytes=4096, samples=1)) == (False, True)

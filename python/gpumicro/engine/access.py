@@ -6,6 +6,7 @@ have many flows, and are in the package `transfers`.
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpumicro.engine import links
@@ -84,12 +85,14 @@ class MemoryAccess:
         *,
         state: str,
         passes: int = 1,
+        steady: bool = False,
         outbound: bool = False,
         warns_if_short: bool = True,
     ) -> tuple[Variant, Latency]:
         """Sample the fastest variant. Return it, and its times for one pass over the buffer.
 
-        `state` describes the caches, for the result's `method`.
+        `state` describes the caches, for the result's `method`. `steady` says that the trial was
+        asked for the steady state, which only a GPU has.
         """
         import numpy as np
 
@@ -105,11 +108,12 @@ class MemoryAccess:
         route_fields = self.route_fields(outbound=outbound)
         floor_s = self._floor_s() if sampled.gated else None
         warnings = sampled.bandwidth_warnings if warns_if_short else sampled.warnings
+        is_on_gpu = isinstance(self.device, GpuBackend)
         return sampled.winner, Latency(
             samples_s=np.array([sample.seconds for sample in sampled.samples]) / passes,
             method="; ".join(method),
             floor_s=None if floor_s is None else floor_s / passes,
-            conditions=conditions,
+            conditions=replace(conditions, passes=passes, steady=steady and is_on_gpu),
             **warning_codes.as_fields(warnings),
             **route_fields,
         )

@@ -177,6 +177,7 @@ def measure_write(
         access.variants("l2-write" if is_of_l2 else "write", span.size, passes),
         state=write_state(steady),
         passes=passes,
+        steady=steady,
         outbound=True,
         warns_if_short=not as_ceiling,
     )

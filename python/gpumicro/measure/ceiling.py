@@ -69,7 +69,7 @@ class _Mix:
         traffic = f"{format_size(reads)} read and {format_size(writes)} written"
         state = f"{traffic}; {write_state(self._is_steady)}"
         winner, latency = self._access.measure(
-            self._trial, self._variants(), state=state, warns_if_short=False
+            self._trial, self._variants(), state=state, steady=self._is_steady, warns_if_short=False
         )
         return verified_bandwidth(
             "ceiling",

@@ -134,7 +134,9 @@ def _copy_without_link(flow: Flow[Place], engine: str, options: Options) -> Band
             return sample
 
         state = write_state(steady)
-        winner, latency = access.measure(trial, variants, state=state, outbound=is_pushed)
+        winner, latency = access.measure(
+            trial, variants, state=state, steady=steady, outbound=is_pushed
+        )
         return verified_bandwidth(
             "copy",
             winner.engine,
