@@ -234,3 +234,23 @@ def python():
         return done.stdout.strip()
 
     return run
+
+
+@pytest.fixture
+def cuda(sim):
+    """A caller's own CUDA code."""
+
+    class Stream:
+        def __init__(self, device=0):
+            self.pointer = ctypes.c_void_p()
+            sim.runtime.sim_set_device(device)
+            sim.runtime.sim_create_stream(ctypes.byref(self.pointer))
+            self.cuda_stream = self.pointer.value
+
+        def launch(self, seconds):
+            sim.runtime.sim_launch(self.pointer, ctypes.c_double(seconds))
+
+        def wait(self):
+            sim.runtime.sim_synchronize(self.pointer)
+
+    return Stream

@@ -55,6 +55,8 @@ if TYPE_CHECKING:
     from gpumicro.results.verification import BadRange, BadWord, Verification
     from gpumicro.soaking.run import soak
     from gpumicro.system.cuda import devices
+    from gpumicro.timer.like_triton import do_bench
+    from gpumicro.timer.paired import time_paired
     from gpumicro.timer.timing import time
     from gpumicro.values.cases import cases
 else:
@@ -107,6 +109,8 @@ else:
         "results.verification": ("BadRange", "BadWord", "Verification"),
         "soaking.run": ("soak",),
         "system.cuda": ("devices",),
+        "timer.like_triton": ("do_bench",),
+        "timer.paired": ("time_paired",),
         "timer.timing": ("time",),
         "values.cases": ("cases",),
     }
@@ -174,6 +178,7 @@ __all__ = [
     "compare",
     "copy",
     "devices",
+    "do_bench",
     "doctor",
     "dot",
     "explain",
@@ -190,5 +195,6 @@ __all__ = [
     "survey",
     "sweep",
     "time",
+    "time_paired",
     "write",
 ]

@@ -1,7 +1,6 @@
 """gm.time on the host, and on a simulated GPU, whose empty kernel takes 2 µs."""
 
 import asyncio
-import ctypes
 import functools
 import hashlib
 import json
@@ -159,6 +158,9 @@ class TestOnTheHost:
             ({"items": 0}, ValueError, "items"),
             ({"flops": float("nan")}, ValueError, "flops"),
             ({"nbytes": -1}, ValueError, "nbytes"),
+            ({"read_bytes": -1}, ValueError, "read_bytes"),
+            ({"write_bytes": 0}, ValueError, "above 0"),
+            ({"read_bytes": 8, "write_bytes": 4, "nbytes": 8}, ValueError, "read_bytes plus"),
             ({"dtype": "int3", "flops": 1}, ValueError, "dtype"),
             ({"cpus": 2}, TypeError, "list CPU numbers"),
             ({"cpus": "3-1"}, ValueError, "list CPU numbers"),
@@ -176,26 +178,6 @@ class TestOnTheHost:
         with pytest.raises(error, match=words):
             gm.time(**{"fn": int, "device": "cpu"} | given)
         assert os.sched_getaffinity(0) == own
-
-
-@pytest.fixture
-def cuda(sim):
-    """A caller's own CUDA code."""
-
-    class Stream:
-        def __init__(self, device=0):
-            self.pointer = ctypes.c_void_p()
-            sim.runtime.sim_set_device(device)
-            sim.runtime.sim_create_stream(ctypes.byref(self.pointer))
-            self.cuda_stream = self.pointer.value
-
-        def launch(self, seconds):
-            sim.runtime.sim_launch(self.pointer, ctypes.c_double(seconds))
-
-        def wait(self):
-            sim.runtime.sim_synchronize(self.pointer)
-
-    return Stream
 
 
 @machine(gpus=2)

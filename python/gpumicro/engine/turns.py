@@ -52,6 +52,23 @@ def running_timed_code() -> Iterator[None]:
         _timed_code.is_running = False
 
 
+@contextlib.contextmanager
+def interrupting_timed_code() -> Iterator[None]:
+    """Let timed code take a timing of its own, as an autotuner does on a kernel's first call."""
+    was_running = getattr(_timed_code, "is_running", False)
+    _timed_code.is_running = False
+    _timed_code.interruptions = interruptions() + 1
+    try:
+        yield
+    finally:
+        _timed_code.is_running = was_running
+
+
+def interruptions() -> int:
+    """Return a count that rises with each such timing. A sample that holds one is worthless."""
+    return getattr(_timed_code, "interruptions", 0)
+
+
 def refuse_inside_timed_code() -> None:
     """Raise if timed code calls back into something that would use or free the timer's gate."""
     if getattr(_timed_code, "is_running", False):

@@ -37,9 +37,8 @@ class Latency(Pictured):
     `device` did the work. Unless `route` is "local", the data went from `src` to `dst`. `floor_s`
     is the time of a call that does no work, taken the same way.
 
-    `steady_s` is what one call costs among many, once its writes are paid for. `ceiling` is the
-    fastest kernel with the same `read_bytes` and `write_bytes`, and `ceiling_s` is that kernel's
-    cost, counted in the same way.
+    `steady_s` is the median time in the steady state, where the work pays for all that it writes.
+    `ceiling` is the fastest kernel with the same `read_bytes` and `write_bytes`, in the same state.
 
     `warning_codes` has the code of each of `warnings`, or None for a warning with no code. It is
     empty if no warning has one. `throttled_by` says what held the GPU's clocks down, if anything.
@@ -77,7 +76,6 @@ class Latency(Pictured):
     read_bytes: int | None = None
     write_bytes: int | None = None
     steady_s: float | None = None
-    ceiling_s: float | None = None
     ceiling: Bandwidth | None = None
     flops: float | None = None
     roofline: Roofline | None = None
@@ -151,7 +149,9 @@ class Latency(Pictured):
     @property
     def fraction_of_ceiling(self) -> float | None:
         """The share of the ceiling's speed that the work reaches."""
-        return self.ceiling_s / self.steady_s if self.ceiling_s and self.steady_s else None
+        if not (self.ceiling and self.steady_s):
+            return None
+        return self.ceiling.latency.median_s / self.steady_s
 
     def __repr__(self) -> str:
         parts = [f"{where(self)}: {format_time(self.median_s)}"]

@@ -1,12 +1,14 @@
 """The two clocks that can time a caller's function: the wall clock, and CUDA events."""
 
+import copy
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from gpumicro import _core
-from gpumicro.engine.gpu import GpuBackend
+from gpumicro.engine import turns
+from gpumicro.engine.gpu import GpuBackend, time_work
 from gpumicro.engine.stopping import Stability
 from gpumicro.interop import frameworks
 from gpumicro.system import cuda
@@ -130,8 +132,20 @@ class EventClock:
         self._active_gpus = wall_clock.active_gpus
         self._launch_empty = wall_clock.launch_empty
         self._gate_s = gate_s
+        self._written_share = 0.0
         self._calls = 0
         self._time_outs = 0
+
+    def in_steady_state(self, written_share: float) -> "EventClock":
+        """Return a clock whose calls start with as much unwritten data in L2 as they leave there.
+
+        `written_share` is the writes' share of the function's traffic.
+        """
+        clock = copy.copy(self)
+        clock._written_share = written_share
+        # Loading the kernel that prepares L2 would wait for a closed gate.
+        time_work(self._gpu.native.call(self._launch_empty, True, 0, [], written_share), False)
+        return clock
 
     def time(
         self, call: Call, prepare: Call, *, every_stream: bool = False, hold_s: float = 0
@@ -194,7 +208,7 @@ class EventClock:
         return warnings
 
     def _time_once(self, call: Call, every_stream: bool, hold_s: float) -> Lap | None:
-        """Return the lap, or None if the gate timed out."""
+        """Return the lap, or None if the gate timed out, or the call used it for `do_bench`."""
         laps = []
 
         def queue_work() -> None:
@@ -206,9 +220,10 @@ class EventClock:
 
         also_held = self._active_gpus.indices if every_stream else ()
         gate_ns = int((self._gate_s + hold_s) * 1e9)
-        work = self._gpu.native.call(queue_work, self.cold, gate_ns, also_held)
-        sample = _core.sample([work], True)
-        if sample.gate_timed_out:
+        work = self._gpu.native.call(queue_work, self.cold, gate_ns, also_held, self._written_share)
+        interruptions = turns.interruptions()
+        sample = time_work(work, True)
+        if sample.gate_timed_out or turns.interruptions() > interruptions:
             return None
         return laps[0]._replace(seconds=max(sample.seconds, 1e-9))
 

@@ -16,7 +16,8 @@ _LEFT_RUNNING_S = 50e-6  # Waiting for an idle GPU takes less than this.
 
 
 class TimedFunction:
-    def __init__(self, call: Call, setup: Call | None, wall_clock: WallClock) -> None:
+    def __init__(self, name: str, call: Call, setup: Call | None, wall_clock: WallClock) -> None:
+        self.name = name  # That of its candidate, in `time_paired`.
         self.call = call
         self.wall_clock = wall_clock
         self.warm_ups: list[Lap] = []

@@ -68,6 +68,7 @@ EXPORT long long sim_count(const char* what) {
       {"most_used_bytes", world.most_used_bytes},
       {"page_locks", world.page_locks},
       {"gate_time_outs", world.gate_time_outs},
+      {"dirtyings", world.dirtyings},
   };
   return counts.at(what);
 }

@@ -147,7 +147,10 @@ void flush(const Queue& queue, Span buffer) {
   launch(queue, "flush", {});
 }
 
-void dirty(const Queue& queue, Span, double) { launch(queue, "dirty", {}); }
+void dirty(const Queue& queue, Span, double) {
+  ++world.dirtyings;
+  launch(queue, "dirty", {});
+}
 
 void unpin(const Queue& queue, Span) { launch(queue, "unpin", {}); }
 

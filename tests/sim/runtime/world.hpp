@@ -111,7 +111,7 @@ struct World {
   // Writes that were dropped, as their writer still sees them: by writer and address.
   std::map<std::pair<int, std::uintptr_t>, std::vector<u8>> phantoms;
   cudaError_t sticky = cudaSuccess;
-  u64 calls = 0, failing_call = 0, most_used_bytes = 0, gate_time_outs = 0;
+  u64 calls = 0, failing_call = 0, most_used_bytes = 0, gate_time_outs = 0, dirtyings = 0;
   u64 page_locks = 0;  // how often cudaHostRegister has really locked pages
 };
 

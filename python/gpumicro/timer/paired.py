@@ -1,0 +1,168 @@
+"""The public `time_paired`, which says whether one function is faster than another."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from gpumicro.results.comparison import Comparison, Difference
+from gpumicro.results.latency import Latency
+from gpumicro.rules.codes import Code
+from gpumicro.rules.conclusion import next_step
+from gpumicro.rules.speed import slower_results
+from gpumicro.timer import ratios, rounds, sampling
+from gpumicro.timer.clocks import Call
+from gpumicro.timer.rating import Rating
+from gpumicro.timer.request import Request, require_function
+from gpumicro.timer.sampling import Timings
+from gpumicro.values import arguments
+from gpumicro.values.wording import counted, show
+
+_MOST_FUNCTIONS = 1000
+_FEWEST_ROUNDS = 5
+_WIDEST_PASS = 0.1  # If a candidate could be slower by more than this, it does not pass.
+_PLACEMENT_S = 0.3e-6  # On an H100, a short kernel's time differs this much between buffers.
+
+
+def time_paired(
+    candidates: Mapping[str, Callable[[], object] | Sequence[Callable[[], object]]],
+    *,
+    tolerance: float = 0.01,
+    **options_of_time: Any,
+) -> Comparison:
+    """Time several functions in turn, in shuffled rounds, and compare each with the first.
+
+    A candidate ties with the first unless it differs by more than `tolerance`, and by more than
+    chance allows. The comparison fails if any is slower. A candidate may be a list of functions
+    that do the same work on buffers of their own, so that the buffers' placement averages out.
+
+    The other options are those of `time`. `samples` is the number of rounds.
+    """
+    functions = _parse(candidates)
+    tolerance = arguments.amount("tolerance", tolerance, "shares of 1", or_zero=True)
+    if tolerance >= 1:
+        raise ValueError(f"tolerance must be below 1, as 0.01 is for 1%, got {show(tolerance)}")
+    for name in options_of_time.keys() - inspect.signature(Request.parse).parameters.keys():
+        raise TypeError(f"time_paired takes the options of time, which has no {show(name)}")
+    request = Request.parse(**options_of_time)
+    strategy = rounds.interleaved(request.options.budget, tolerance, len(functions))
+    sampled = sampling.measure(request, functions, strategy)
+
+    rating = Rating(request)
+    timings = {name: rating.latency(each) for name, each in sampled.items()}
+    first = next(iter(timings))
+    differences = [_difference(name, first, sampled, timings, tolerance) for name in timings]
+    advice = next_step("find what made it slower, or raise tolerance= if this much is acceptable.")
+    return Comparison(
+        kind="results",
+        subjects=tuple(timings),
+        differences=tuple(differences),
+        findings=slower_results.findings(Code.REGRESSION, differences[1:], advice),
+        unchecked=tuple(_undecided(differences[1:], tolerance)),
+        warnings=(*_doubts(differences[1:], sampled, tolerance), *_own_warnings(timings)),
+        timings=timings,
+    )
+
+
+def _parse(candidates: object) -> dict[str, list[Call]]:
+    if not isinstance(candidates, Mapping):
+        raise TypeError(
+            f'candidates must be a dict, such as {{"old": f, "new": g}}, got {show(candidates)}'
+        )
+    if len(candidates) < 2:
+        raise ValueError(f"time_paired needs at least two candidates, got {len(candidates)}")
+    functions = {}
+    for name, given in candidates.items():
+        if not (isinstance(name, str) and name):
+            raise TypeError(f"each candidate's name must be some text, got {show(name)}")
+        calls = given if isinstance(given, list | tuple) else [given]
+        if not calls:
+            raise ValueError(f"the candidate {show(name)} must have a function, got none")
+        functions[name] = [require_function(f"the candidate {show(name)}", fn) for fn in calls]
+    if (count := sum(map(len, functions.values()))) > _MOST_FUNCTIONS:
+        raise ValueError(f"time_paired takes at most {_MOST_FUNCTIONS:,} functions, got {count:,}")
+    return functions
+
+
+def _difference(
+    name: str,
+    first: str,
+    sampled: Mapping[str, Timings],
+    timings: Mapping[str, Latency],
+    tolerance: float,
+) -> Difference:
+    """The candidate's `value` is the first's time, scaled by the ratio that the rounds gave."""
+    reference = timings[first]
+    reference_s = reference.steady_s or reference.median_s
+    first_times, own_times = (
+        [series.steady_seconds for series in sampled[each].series] for each in (first, name)
+    )
+    gain = ratios.gain(first_times, own_times)
+    own_s = reference_s / math.exp(gain.value)
+    noise: float | None = None
+    interval = None
+    if name == first:
+        noise = tolerance / (1 + tolerance)
+    elif len(own_times[0]) >= _FEWEST_ROUNDS:
+        noise = 1 - math.exp(-max(gain.error, math.log1p(tolerance)))
+        interval = math.exp(gain.value - gain.error), math.exp(gain.value + gain.error)
+    floor_s = reference.floor_s or 0.0
+    has_net_time = min(reference_s, own_s) > floor_s + _PLACEMENT_S
+    return Difference(
+        subject=name,
+        figure="steady time per item" if reference.steady_s else "time per item",
+        against=first,
+        unit="s",
+        value=own_s / reference.items,
+        reference=reference_s / reference.items,
+        noise=noise,
+        net_ratio=(reference_s - floor_s) / (own_s - floor_s) if has_net_time else None,
+        interval=interval,
+    )
+
+
+def _undecided(differences: Sequence[Difference], tolerance: float) -> Iterator[str]:
+    """Yield why a candidate that did not fail has not earned a pass either."""
+    least_ratio = 1 / (1 + tolerance + _WIDEST_PASS)
+    for each in differences:
+        if each.interval is None:
+            yield f"{each.subject} cannot be judged on under {counted(_FEWEST_ROUNDS, 'round')}"
+        elif each.verdict == "same" and each.interval[0] < least_ratio:
+            yield (
+                f"{each.subject} could be only {each.interval[0]:.2f}x as fast as {each.against}:"
+                " the times vary too much to tell"
+            )
+
+
+def _doubts(
+    differences: Sequence[Difference], sampled: Mapping[str, Timings], tolerance: float
+) -> Iterator[str]:
+    for each in differences:
+        own = sampled[each.subject]
+        if each.verdict == "same" and each.interval and each.interval[0] < 1 / (1 + 2 * tolerance):
+            remedy = "give more functions" if len(own.series) > 1 else "raise max_time_s="
+            yield (
+                f"{each.subject} ties, but could be {1 - each.interval[0]:.1%} slower; for a"
+                f" narrower interval, {remedy}"
+            )
+        is_by_events = own.conditions.clock == "events"
+        has_one_placement = len(own.series) == len(sampled[each.against].series) == 1
+        difference_s = abs(each.ratio - 1) * own.series[0].steady_seconds[0]
+        is_slight = each.verdict in ("faster", "slower") and difference_s < _PLACEMENT_S
+        if is_by_events and has_one_placement and is_slight:
+            yield (
+                f"{each.subject} differs by so little that the placement of its buffers could be"
+                " the cause; use the same buffers, or a list of functions with buffers of their own"
+            )
+
+
+def _own_warnings(timings: Mapping[str, Latency]) -> Iterator[str]:
+    """Yield each warning once, with the names of its candidates unless all of them have it."""
+    names_by_warning: dict[str, list[str]] = {}
+    for name, timing in timings.items():
+        codes = dict(enumerate(timing.warning_codes))
+        for position, warning in enumerate(timing.warnings):
+            if codes.get(position) != "few-samples":  # No percentile is compared.
+                names_by_warning.setdefault(warning, []).append(name)
+    for warning, names in names_by_warning.items():
+        yield warning if len(names) == len(timings) else f"{', '.join(names)}: {warning}"

@@ -1,0 +1,78 @@
+"""The ratio of two candidates' speeds, from rounds in which each function was timed once.
+
+Whatever drifts slowly, such as the clock of a GPU at its power cap, is the same within a round. So
+the ratio is taken round by round. Everything here is a natural logarithm of a ratio.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+Candidate = Sequence[Sequence[float]]  # For each of its functions, the time in each round.
+
+# The mean of the middle ratios ignores outliers. Unlike a median, it is not held to the steps of
+# the timer, which are 0.6% of a short kernel's time.
+_TRIMMED_SHARE = 0.2
+# Student's t for a 99% interval, by degrees of freedom.
+_T = {1: 63.66, 2: 9.925, 3: 5.841, 4: 4.604, 5: 4.032, 6: 3.707, 8: 3.355, 10: 3.169, 15: 2.947}
+_T |= {20: 2.845, 30: 2.750, 60: 2.660}
+
+
+class Gain(NamedTuple):
+    """How much faster a candidate is than the first, and half the width of the 99% interval."""
+
+    value: float
+    sampling_error: float  # More rounds would shrink this.
+    placement_error: float  # This comes from differences among a candidate's own functions.
+
+    @property
+    def error(self) -> float:
+        # The differences among functions include their sampling error, so the two are not added.
+        return max(self.sampling_error, self.placement_error)
+
+
+def gain(first: Candidate, other: Candidate) -> Gain:
+    first_levels, other_levels = _levels(first), _levels(other)
+    gains = [a - b for a, b in zip(first_levels, other_levels, strict=True)]
+    offsets = [*_offsets(first, first_levels), *_offsets(other, other_levels)]
+    placement_error = 0.0
+    if freedom := len(offsets) - 2:
+        variance = sum(offset**2 for offset in offsets) / freedom
+        placement_error = _t(freedom) * math.sqrt(variance / len(first) + variance / len(other))
+    return Gain(statistics.fmean(_middle(gains)), _sampling_error(gains), placement_error)
+
+
+def _levels(candidate: Candidate) -> list[float]:
+    """Return the candidate's mean time in each round."""
+    return [statistics.fmean(map(math.log, times)) for times in zip(*candidate, strict=True)]
+
+
+def _offsets(candidate: Candidate, levels: Sequence[float]) -> list[float]:
+    """Return how much slower each function is than the mean of the candidate's functions."""
+    offsets = [
+        statistics.fmean(_middle([math.log(t) - at for t, at in zip(times, levels, strict=True)]))
+        for times in candidate
+    ]
+    mean = statistics.fmean(offsets)
+    return [offset - mean for offset in offsets]
+
+
+def _middle(values: Sequence[float]) -> list[float]:
+    cut = int(len(values) * _TRIMMED_SHARE)
+    return sorted(values)[cut : len(values) - cut]
+
+
+def _sampling_error(values: Sequence[float]) -> float:
+    """Return half the interval of a trimmed mean, by the method of Tukey and McLaughlin."""
+    middle = _middle(values)
+    if len(middle) < 2:
+        return math.inf
+    clamped = [min(max(value, middle[0]), middle[-1]) for value in values]
+    mean = statistics.fmean(clamped)
+    squares = sum((value - mean) ** 2 for value in clamped)
+    return _t(len(middle) - 1) * math.sqrt(squares / len(middle) / (len(middle) - 1))
+
+
+def _t(freedom: int) -> float:
+    return _T[max(listed for listed in _T if listed <= freedom)]
