@@ -96,6 +96,7 @@ class Machine:
     numa_nodes: int = 1
     nodes_per_socket: int = 1
     allowed_cpus: str = "0-255"
+    spare_cpu_share: float = 0  # Whatever the real host has, a test gets the same survey.
     lost_gpus: int = 0
     hidden_gpus: int = 0
     vmm: bool = True

@@ -44,6 +44,7 @@ def install():
         least_host_buffer_bytes=(4 << 30) // SCALE,
         host_cache_bytes=64 << 10,
         host_patience_s=0,
+        spare_cpu_share=machine.spare_cpu_share,
         latency_buffer_bytes=real.latency_buffer_bytes // SCALE,
         remote_latency_buffer_bytes=real.remote_latency_buffer_bytes // 16,
         large_probe_bytes=real.large_probe_bytes // SCALE,

@@ -16,7 +16,7 @@ def at_the_pins_s(nbytes):
 
 @pytest.fixture
 def writer(sim, cuda):
-    """Makes a function that takes longer if L2 holds unwritten data, as a kernel that writes does."""
+    """Makes a function that takes longer if L2 holds unwritten data, as one that writes does."""
 
     def make(clean_s, steady_s):
         stream, seen = cuda(), [sim.count("dirtyings")]

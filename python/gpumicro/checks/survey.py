@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from gpumicro.checks import reporting, snapshot, steps
+from gpumicro.checks import reporting, snapshot, spare_cpus, steps
 from gpumicro.checks.snapshot import Examination
 from gpumicro.checks.steps import Progress, Step, link_step, local_step
 from gpumicro.isolation import parallel
@@ -40,15 +40,19 @@ def survey(devices: object = None, *, timeout_s: float | None = None) -> Report:
 def examine(runner: Runner, devices: object, progress: Progress = steps.no_progress) -> Report:
     """Do as `survey` does, in this runner's worker."""
     named = places.parse_list(devices)
-    on_host = [place for place in named or () if isinstance(place, HostMemory)]
-    if named and len(on_host) == len(named):  # Leave the driver alone, as it may be broken.
+    on_host = [place for place in dict.fromkeys(named or ()) if isinstance(place, HostMemory)]
+    if named and set(on_host) == set(named):  # Leave the driver alone, as it may be broken.
         facts = snapshot.of_host()
-        rows = _measure(runner, on_host, facts, progress)
+        rows = _Survey(runner, progress).finish(on_host, facts)
         return reporting.report("survey", facts, (), rows, whole_machine=False, host_only=True)
-    examination = Examination(runner)
-    targets = _targets(examination, named)
-    rows = _measure(runner, targets, examination.snapshot, progress)
-    runner.stop()
+    with parallel.beside(runner, 1) as (host_runner,):
+        runner.start_early()
+        work = _Survey(runner, progress)
+        work.start_on_host(host_runner, on_host if named else [HostMemory()])
+        examination = Examination(runner)
+        targets = _targets(examination, named)
+        rows = work.finish(targets, examination.snapshot)
+        parallel.stop([runner, host_runner])
     facts = examination.after_probes()
     return reporting.report("survey", facts, _gpus(targets), rows, whole_machine=not named)
 
@@ -76,41 +80,64 @@ def _gpus(targets: Sequence[Place]) -> list[Device]:
     return [place for place in dict.fromkeys(targets) if isinstance(place, Device)]
 
 
-def _measure(
-    runner: Runner, targets: Sequence[Place], facts: Snapshot, progress: Progress
-) -> list[Row]:
-    """Measure the GPUs' own memories at the same time, and then all else, one row at a time."""
-    plan: list[Step] = []
-    of_own_memory: list[range] = []  # For each GPU, the positions of those steps in the plan.
-    for place in dict.fromkeys(targets):
-        start = len(plan)
-        plan += _memory_steps(place)
-        if isinstance(place, Device):
-            of_own_memory.append(range(start, len(plan)))
-            plan += _link_steps(place, _gpus(targets), facts)
-    rows: dict[int, Row] = {}
+class _Survey:
+    """Measures the memories side by side, and then the links, one at a time."""
 
-    def script(positions: Iterable[int]) -> Script:
-        for position in positions:
-            job, row = plan[position]
-            progress(len(rows), len(plan), plan[position].title)
+    def __init__(self, runner: Runner, progress: Progress) -> None:
+        self._runner = runner
+        self._progress = progress
+        self._rows: dict[Row, Row] = {}  # By the step's own row, which has not been run.
+        self._step_count = 0
+        self._on_host: dict[Runner, Script] = {}
+
+    def start_on_host(self, runner: Runner, memories: Sequence[HostMemory]) -> None:
+        """Start to measure host memory, if there are CPUs to spare. This need not wait for CUDA."""
+        if not spare_cpus.count():
+            return
+        own_steps = [
+            spare_cpus.sparing(step, memory.node)
+            for memory in memories
+            for step in _memory_steps(memory)
+        ]
+        self._step_count = len(own_steps)
+        self._on_host = {runner: self._script(own_steps)}
+        parallel.start(runner, self._on_host[runner])
+
+    def finish(self, targets: Sequence[Place], facts: Snapshot) -> list[Row]:
+        gpus = _gpus(targets)
+        plan: list[Step] = []
+        for place in dict.fromkeys(targets):
+            plan += _memory_steps(place)
+            if isinstance(place, Device):
+                plan += _link_steps(place, gpus, facts)
+        self._step_count = len(plan)
+        self._measure_memories(gpus)
+        for step in plan:
+            if step.row not in self._rows:
+                self._progress(len(self._rows), self._step_count, step.title)
+                self._rows[step.row] = steps.run(self._runner, step)
+        return [self._rows[step.row] for step in plan]
+
+    def _measure_memories(self, gpus: Sequence[Device]) -> None:
+        # A GPU with no pin rate is an integrated one, whose memory is the host's.
+        if len(gpus) > spare_cpus.count() or not all(gpu.peak_gbps for gpu in gpus):
+            parallel.follow(self._on_host)
+        # A worker spins while it waits for its GPU, so each needs a CPU.
+        count = max(min(len(gpus), len(host.usable_cpus())), 1)
+        with parallel.beside(self._runner, count - 1) as others:
+            scripts = {
+                runner: self._script(itertools.chain(*map(_memory_steps, gpus[first::count])))
+                for first, runner in enumerate([self._runner, *others])
+            }
+            parallel.follow(self._on_host | scripts)
+
+    def _script(self, own_steps: Iterable[Step]) -> Script:
+        for step in own_steps:
+            self._progress(len(self._rows), self._step_count, step.title)
             try:
-                rows[position] = steps.with_answer(row, (yield job))
+                self._rows[step.row] = steps.with_answer(step.row, (yield step.job))
             except JOB_ERRORS as error:
-                rows[position] = steps.with_error(row, error)
-
-    # A worker spins while it waits for its GPU, so each needs a CPU.
-    count = min(len(of_own_memory), len(host.usable_cpus()))
-    if count > 1:
-        with parallel.beside(runner, count - 1) as others:
-            shares = (itertools.chain(*of_own_memory[first::count]) for first in range(count))
-            scripts = zip([runner, *others], map(script, shares), strict=True)
-            parallel.follow(dict(scripts), lambda: None)
-    for position, step in enumerate(plan):
-        if position not in rows:
-            progress(len(rows), len(plan), step.title)
-            rows[position] = steps.run(runner, step)
-    return [rows[position] for position in range(len(plan))]
+                self._rows[step.row] = steps.with_error(step.row, error)
 
 
 def _memory_steps(place: Place) -> Iterator[Step]:

@@ -72,12 +72,35 @@ def _locate(array: Any, name: str) -> tuple[Place, Layout]:
     # numpy's own interface covers more types than its DLPack does.
     if hasattr(array, "__dlpack__") and not hasattr(array, "__array_interface__"):
         try:
-            return _by_dlpack(array, name)
+            return _by_torch(array) if _is_plain_cuda_tensor(array) else _by_dlpack(array, name)
         except (BufferError, RuntimeError, TypeError, ValueError) as refusal:
             raise ValueError(f"{name} must be a plain host or CUDA array: {refusal}") from None
     if interface := getattr(array, "__cuda_array_interface__", None):
         return _by_cuda_interface(array, interface, name)
     return HostMemory(), _by_numpy(array, name)
+
+
+def _is_plain_cuda_tensor(array: Any) -> bool:
+    torch = sys.modules.get("torch")
+    if torch is None or type(array) is not torch.Tensor or not array.is_cuda:
+        return False
+    is_special = array.is_conj() or array.is_quantized or array.is_nested
+    return array.layout is torch.strided and not is_special
+
+
+def _by_torch(tensor: Any) -> tuple[Device, Layout]:
+    """DLPack would take ten times as long, which shows in the rate of `check_pattern`."""
+    itemsize = tensor.element_size()
+    layout = Layout(
+        address=tensor.data_ptr(),
+        shape=tuple(tensor.shape),
+        strides=tuple(step * itemsize for step in tensor.stride()),
+        dtype=str(tensor.dtype).removeprefix("torch."),
+        itemsize=itemsize,
+        read_only=False,
+        keeps_alive=tensor,
+    )
+    return places.gpu_at(tensor.get_device()), layout
 
 
 def _by_dlpack(array: Any, name: str) -> tuple[Place, Layout]:

@@ -67,9 +67,18 @@ def call_each(
         _wait_for_any(waiting)
 
 
-def follow(scripts: Mapping[Runner, Script], meanwhile: Callable[[], None]) -> None:
+def start(runner: Runner, script: Script) -> None:
+    """Start the first job of a script that never waits for others. `follow` must do the rest."""
+    _advance(runner, script, None)
+
+
+def follow(scripts: Mapping[Runner, Script], meanwhile: Callable[[], None] = lambda: None) -> None:
     """Run each runner's script at its own pace. Call `meanwhile` several times a second."""
-    working: list[Runner] = []
+    working = [
+        runner
+        for runner, script in scripts.items()
+        if inspect.getgeneratorstate(script) == inspect.GEN_SUSPENDED
+    ]
     resume_at = -math.inf
     while unfinished := [runner for runner in scripts if not _has_ended(scripts[runner])]:
         waiting = [runner for runner in unfinished if runner not in working]

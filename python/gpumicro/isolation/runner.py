@@ -105,6 +105,12 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
         sibling._worker, sibling._queues = None, queues
         return sibling
 
+    def start_early(self) -> None:
+        """Start the worker now. If that fails, the first job tries again and says why."""
+        with contextlib.suppress(Lost):
+            self._stop_if_cut_off()
+            self._worker = self._worker or self._start_worker()
+
     def call(self, job: Callable[[], T]) -> T:
         """Run the job in the worker, and return its result. Raise the job's own error, or Lost."""
         with self.winding_up():
@@ -127,10 +133,8 @@ class Runner(contextlib.AbstractContextManager["Runner"]):
     def submit(self, job: Callable[[], object]) -> None:
         """Start a job, or raise Lost. Then call `poll` until it is true, and then `take`."""
         self._stop_if_cut_off()
-        latest = heartbeat.WORKING
-        if self._worker is None:
-            self._worker = self._start_worker()
-            latest = heartbeat.STARTING
+        self._worker = self._worker or self._start_worker()
+        latest = heartbeat.WORKING if self._worker.has_started else heartbeat.STARTING
         self._worker.channel.post(job)
         # Results need numpy. Importing it here overlaps with the start of the worker.
         import numpy  # noqa: F401

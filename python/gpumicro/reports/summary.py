@@ -204,8 +204,9 @@ def _figure(
     gpu = None
     if labels.is_host(timing.device):
         drift = noise.HOST_MEMORY
-        cpus = timing.conditions.cpus if timing.conditions else None
-        setting = setting, len(cpus or ())
+        conditions = timing.conditions
+        cpu_count = len(conditions.cpus or ()) + conditions.spared_cpus if conditions else 0
+        setting = setting, cpu_count
         group = _group(report.snapshot.cpu_name, key, setting)
     elif timing.route == "local":
         gpu = gpus.get(timing.device)

@@ -14,6 +14,8 @@ class Conditions(Record):
     could run on. `launch_s` is how long a caller's function took to return. `launch_gap_s` is the
     pause between two queued kernels, which a timing's `steady_s` includes.
 
+    `spared_cpus` counts the CPUs that a survey kept out of `cpus`, for its work on the GPUs.
+
     Each sample is the mean of `passes` passes over the buffer, made in one launch. `steady` says
     that each sample began with as much unwritten data in L2 as it left there.
     """
@@ -28,5 +30,6 @@ class Conditions(Record):
     launch_s: float | None = None
     first_call_s: float | None = None
     launch_gap_s: float | None = None
+    spared_cpus: int = 0
     passes: int = 1
     steady: bool = False

@@ -26,6 +26,10 @@ class Settings:
     # How long the samples of host memory may take to become stable.
     host_patience_s: float = 0.25
 
+    # The survey leaves this share of the CPUs to the GPUs' workers, which costs host memory as much
+    # of its rate, at most.
+    spare_cpu_share: float = 1 / 16
+
     latency_buffer_bytes: int = 256 * MIB
     # One page, so that the latency is that of the link, and not of address translation.
     remote_latency_buffer_bytes: int = 2 * MIB
