@@ -102,7 +102,7 @@ class TestResults:
     def test_different_cpus_are_named_where_the_host_is_timed(self):
         def warnings(clock):
             a, b = (timed(9, clock=clock, cpus=cpus) for cpus in [(0, 1, 2, 3, 8), (2,)])
-            return gm.compare(a=a, b=b).warnings
+            return gm.compare(a=a, b=b).warnings[:-1]  # The last one points to time_paired.
 
         assert warnings("wall") == ("they ran on different CPUs: a, 0-3,8; b, 2",)
         assert warnings("events") == ()

@@ -16,6 +16,7 @@ import pytest
 import gpumicro as gm
 from gpumicro.reports import loading
 from gpumicro.results.record import Record
+from json_trees import changed, leaves
 from paths import SAVED_REPORTS
 
 FOLDER = SAVED_REPORTS
@@ -25,23 +26,8 @@ every_file = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 machine = pytest.mark.machine
 
 
-def leaves(data, path=()):
-    yield path, data
-    if isinstance(data, dict | list):
-        for key, item in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from leaves(item, (*path, key))
-
-
-def changed(data, path, value):
-    if not path:
-        return value
-    edited = data.copy()
-    edited[path[0]] = changed(data[path[0]], path[1:], value)
-    return edited
-
-
 @every_file
-def test_a_file_of_version_1_opens_whole(path, command):
+def test_a_file_opens_whole(path, command):
     loaded = dict(leaves(gm.load(path).to_dict()))
     for where, value in leaves(json.loads(path.read_text())):
         if where != ("version",) and not isinstance(value, dict | list):
@@ -50,7 +36,7 @@ def test_a_file_of_version_1_opens_whole(path, command):
 
 
 @every_file
-def test_a_file_of_version_1_rejudges_to_the_same_findings(path):
+def test_a_file_rejudges_to_the_same_findings(path):
     def verdicts(report):
         return [(f.code, f.severity, f.confidence, f.devices) for f in report.findings]
 
@@ -58,7 +44,7 @@ def test_a_file_of_version_1_rejudges_to_the_same_findings(path):
 
 
 @every_file
-def test_a_file_of_version_1_compares_with_itself_saved_again(path, tmp_path):
+def test_a_file_compares_with_itself_saved_again(path, tmp_path):
     report = gm.load(path)
     comparison = gm.compare(path, report.save(tmp_path / "again.json"))
     has_figures = bool(report.matrices) or any(row.result for row in report.results)
@@ -68,8 +54,8 @@ def test_a_file_of_version_1_compares_with_itself_saved_again(path, tmp_path):
 
 
 def stored_fields():
-    """Return the fields of each class that a report can hold, each with its default."""
-    classes, by_class = [gm.Report], {}
+    """Return the fields of each class that a file can hold, each with its default."""
+    classes, by_class = [gm.Report, gm.Sweep], {}
     for cls in classes:
         fields = dataclasses.fields(cls)
         for name in re.findall(r"\w+", str([field.type for field in fields]) + " Dot"):
@@ -199,7 +185,7 @@ def test_a_file_past_the_limit_is_not_read(tmp_path):
 
 
 @every_file
-@pytest.mark.parametrize("saved_again", [False, True], ids=["v1", "current"])
+@pytest.mark.parametrize("saved_again", [False, True], ids=["as-saved", "current"])
 def test_any_wrong_value_is_refused_or_can_be_shown(path, saved_again, tmp_path):
     if saved_again:
         path = gm.load(path).save(tmp_path / path.name)
@@ -266,7 +252,7 @@ def test_a_page_has_its_verdict_first_and_outside_text_stays_text(path, tmp_path
     done = command("show", str(file), "-o", str(tmp_path / "a.html"))
     assert "\x1b" not in done.stdout
     page = Tags((tmp_path / "a.html").read_text())
-    assert page.words[0].startswith(gm.load(path).status.upper())
+    assert page.words[0].startswith(gm.load(file).status.upper())
     assert "<script" in "".join(page.words)
     assert "script" not in page.tags
     assert not page.attributes & {"src", "href"}

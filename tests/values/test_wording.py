@@ -1,6 +1,6 @@
 import pytest
 
-from gpumicro.values.wording import capitalized, counted, listed, show
+from gpumicro.values.wording import capitalized, counted, listed, numbered, show
 
 
 class TestShow:
@@ -55,3 +55,7 @@ def test_a_list_keeps_its_order_drops_repeats_and_counts_the_rest(names, text):
 def test_only_the_first_letter_is_raised():
     assert capitalized("the GPU") == "The GPU"
     assert capitalized("") == ""
+
+
+def test_repeated_names_are_numbered_until_they_differ():
+    assert numbered(["a", "a (2)", "a", "b", "a"]) == ["a", "a (2)", "a (3)", "b", "a (4)"]

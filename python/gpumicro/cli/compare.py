@@ -24,7 +24,7 @@ def compare(
         Option(
             metavar="REPORT",
             help="The report of a healthy machine, or a folder of such reports. Every host should"
-            " match it.",
+            " match it. Or a saved result or sweep, which no other may be slower than.",
         ),
     ] = None,
     expect_gpus: Annotated[
@@ -48,6 +48,9 @@ def compare(
 
     To find what changed, give two reports or two folders: first before, then after. To find the
     machines that stand out, give the reports of a fleet, or their folder.
+
+    Results and sweeps that were saved from Python can be compared too. A single result fails only
+    if it is slower than --baseline.
     """
     with exits.on_expected_errors():
         if output_path is not None:
@@ -59,14 +62,17 @@ def compare(
         if output_path is not None:
             _save(comparison, files.as_target(output_path))
     output.print_result(comparison, as_json)
+    has_slower = any(each.verdict == "slower" for each in comparison.differences)
+    if comparison.kind == "results" and baseline is None and has_slower:
+        output.print_message("To make a slower result fail, give the first file as --baseline.")
     raise typer.Exit(exits.BY_VERDICT[comparison.status])
 
 
 def _require_safe_output(path: Path, inputs: Sequence[str]) -> None:
     """Refuse a path that would replace a report, or that the next run would take for one."""
     saving.require_writable(path, is_comparison=True)
-    if path.is_file() and loading.is_report(path):
-        raise ValueError(f"-o must not overwrite a report, got {str(path)!r}")
+    if path.is_file() and loading.starts_as_saved(path):
+        raise ValueError(f"-o must not overwrite a report or a result, got {str(path)!r}")
     is_in_input_folder = path.resolve().parent in (files.as_path(name).resolve() for name in inputs)
     if path.suffix.lower() == ".json" and is_in_input_folder:
         raise ValueError(f"-o must not add a .json file to the reports' folder, got {str(path)!r}")

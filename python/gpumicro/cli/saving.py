@@ -19,9 +19,6 @@ from gpumicro.results.report import Report
 from gpumicro.values import files, os_errors
 from gpumicro.values.statuses import FAULTS
 
-# Whoever gives one of these suffixes expects that format, and would get JSON.
-_OTHER_FORMATS = (".csv", ".prom", ".png", ".svg", ".pdf", ".md", ".xlsx")
-
 
 class Destination:
     """Where a command saves its report, if anywhere. Make it before anything is measured.
@@ -101,7 +98,7 @@ def require_writable(path: Path, *, is_comparison: bool = False) -> None:
     """Refuse a path for -o that names the wrong format, or that cannot be written."""
     suffix = path.suffix.lower()
     own_format = ".csv" if is_comparison else ".prom"
-    if suffix in _OTHER_FORMATS and suffix != own_format:
+    if suffix in files.OTHER_FORMATS and suffix != own_format:
         raise ValueError(f"-o must name a .json, .html or {own_format} file, got {suffix}")
     if files.is_metrics(path):
         views.require_metrics()

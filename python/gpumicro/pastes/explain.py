@@ -11,8 +11,8 @@ from gpumicro.pastes.machine.joined import Machine
 from gpumicro.pastes.paste import Paste
 from gpumicro.pastes.readings import Readings
 from gpumicro.pastes.tools import IN_WORDS, TEST_TOOLS
+from gpumicro.results.codec import FORMAT
 from gpumicro.results.explanation import Explanation
-from gpumicro.results.report import FORMAT
 from gpumicro.rules import worst_first
 from gpumicro.rules.codes import Code
 from gpumicro.rules.conclusion import Conclusion, without_repeated_advice

@@ -6,6 +6,7 @@ from gpumicro.limits import datasheets
 from gpumicro.limits.datasheets import UnknownGpu
 from gpumicro.reports.loading import load
 from gpumicro.results.device import Device
+from gpumicro.results.errors import ReportError
 from gpumicro.results.report import Report
 from gpumicro.values import arguments, files
 from gpumicro.values.units import GIB
@@ -41,7 +42,9 @@ def from_arguments(gpu: object, peak_gbps: object) -> MemoryPeak | None:
 
 def _device_or_name(gpu: object) -> Device | str:
     if files.names_a_file(gpu, ".json"):
-        gpu = load(gpu)
+        path, gpu = gpu, load(gpu)
+        if not isinstance(gpu, Report):
+            raise ReportError(f"{path} holds a {type(gpu).__name__}, but gpu must be a report")
     if isinstance(gpu, Report):
         return _only_kind_of_gpu(gpu)
     if not isinstance(gpu, Device | str):

@@ -5,15 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gpumicro.reports import fleet, folders, hosts, single_results, subfolders
+from gpumicro.reports import fleet, folders, given_results, hosts, subfolders
 from gpumicro.reports.fleet import Expected
 from gpumicro.reports.gathering import Gathered, Named, gather, is_folder, unify_hosts
-from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.comparison import Comparison
 from gpumicro.results.errors import ReportError
-from gpumicro.results.latency import Latency
 from gpumicro.values import arguments, files
-from gpumicro.values.wording import show
 
 
 def compare(
@@ -23,9 +20,11 @@ def compare(
     expect_hosts: object = None,
     **named_results: object,
 ) -> Comparison:
-    """Compare results, or reports. This needs no GPU.
+    """Compare results, sweeps or reports. This needs no GPU.
 
-    Each result, as in `compare(torch=a, ours=b)`, gets its ratio to the first one.
+    Each result, as in `compare(torch=a, ours=b)`, gets its ratio to the first one. With `baseline`,
+    the comparison fails if any is slower than that. Two sweeps are compared point by point, and the
+    second must not be slower. A result or a sweep may be given as the file that `save` wrote.
 
     A report is a Report, a file or a folder of files. Given two reports, or two folders with the
     same hosts, it says what changed. Given more, or one folder, it says which hosts stand out among
@@ -35,10 +34,12 @@ def compare(
     given: list[Named] = [(None, item) for item in _flatten(reports)]
     given += named_results.items()
     with_baseline = given if baseline is None else [("baseline", baseline), *given]
-    if any(isinstance(item, Bandwidth | Latency) for _, item in with_baseline):
-        if expect_gpus is not None or expect_hosts is not None:
-            raise TypeError("expect_gpus and expect_hosts are for reports, got single results")
-        return _of_results(with_baseline)
+    needs_reports = expect_gpus is not None or expect_hosts is not None
+    has_result = given_results.has_result(with_baseline)
+    if has_result and needs_reports:
+        raise TypeError("expect_gpus and expect_hosts are for reports, got single results")
+    if has_result or (not needs_reports and given_results.are_saved_results(with_baseline)):
+        return given_results.compare(with_baseline, has_baseline=baseline is not None)
     if not given:
         raise TypeError("compare needs results, reports, or a folder of reports, got nothing")
     with folders.no_garbage_collection():
@@ -67,18 +68,6 @@ def expectations(baseline: object, expect_gpus: object, expect_hosts: object) ->
 
 def _paths(given: Iterable[Named]) -> list[Path]:
     return [files.as_path(item) for _, item in given if isinstance(item, str | os.PathLike)]
-
-
-def _of_results(given: list[Named]) -> Comparison:
-    results = {}
-    for position, (keyword, item) in enumerate(given, 1):
-        name = keyword or f"#{position}"
-        if not isinstance(item, Bandwidth | Latency):
-            raise TypeError(f"{name} must be a Bandwidth or a Latency too, got {show(item)}")
-        results[name] = item
-    if len(results) < 2:
-        raise ValueError("compare needs at least two results, got one")
-    return single_results.compare(results)
 
 
 def _of_reports(given: list[Named], expected: Expected) -> Comparison:

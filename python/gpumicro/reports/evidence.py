@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpumicro.checks.reporting import poor_coverage
-from gpumicro.results.latency import timing_of
-from gpumicro.results.matrix import Cell, cells_of
+from gpumicro.results.bandwidth import Bandwidth
+from gpumicro.results.latency import Latency, timing_of
+from gpumicro.results.matrix import Cell, Matrix, cells_of
 from gpumicro.results.over_time.soak import Soak
 from gpumicro.results.report import Report, Row
+from gpumicro.results.sweep import Point, Sweep
+from gpumicro.results.verification import Verification
 from gpumicro.values import labels
 from gpumicro.values.statuses import UNTESTED
 from gpumicro.values.wording import counted, listed, show
@@ -18,11 +21,24 @@ def contradiction(report: Report) -> str | None:
     for row in report.results:
         if row.status == "ok" and _had_wrong_data(row):
             return f"{show(f'{row.device} {row.name}')} is marked as ok, but its data was wrong"
-    for matrix in report.matrices:
-        for cell in cells_of(matrix):
-            if cell.status == "ok" and _had_wrong_data(cell):
-                title = f"{labels.path(cell.src, cell.dst)} {matrix.case}"
-                return f"{show(title)} is marked as ok, but its data was wrong"
+    return next(filter(None, map(_contradiction_in_matrix, report.matrices)), None)
+
+
+def contradiction_in_result(result: Bandwidth | Latency | Sweep | Matrix) -> str | None:
+    """Return why a result that was saved by itself cannot be as it was measured, if so."""
+    if isinstance(result, Matrix):
+        if any(map(_lacks_proof, cells_of(result))):
+            return "a cell is marked as ok, but has no figure"
+        return _contradiction_in_matrix(result)
+    if not isinstance(result, Sweep):
+        return "it has a figure, but its data was wrong" if _any_wrong(_checks(result)) else None
+    for index, point in enumerate(result.points):
+        if point.parameters.keys() != result.points[0].parameters.keys():
+            return f"points[{index}] has other parameters than the first point"
+        if (point.result is None) == (point.reason is None):
+            return f"points[{index}] must have either a result or a reason"
+        if point.result and _had_wrong_data(point):
+            return f"points[{index}] has a figure, but its data was wrong"
     return None
 
 
@@ -33,12 +49,28 @@ def without_unearned_pass(report: Report) -> Report:
     return report
 
 
-def _had_wrong_data(entry: Row | Cell) -> bool:
+def _contradiction_in_matrix(matrix: Matrix) -> str | None:
+    for cell in cells_of(matrix):
+        if cell.status == "ok" and _had_wrong_data(cell):
+            title = f"{labels.path(cell.src, cell.dst)} {matrix.case}"
+            return f"{show(title)} is marked as ok, but its data was wrong"
+    return None
+
+
+def _had_wrong_data(entry: Row | Cell | Point) -> bool:
     verifications = [entry.verification]
     if isinstance(entry.result, Soak):
         verifications.append(entry.result.verification)
     elif entry.result is not None:
-        verifications += [entry.result.verification, timing_of(entry.result).verification]
+        verifications += _checks(entry.result)
+    return _any_wrong(verifications)
+
+
+def _checks(result: Bandwidth | Latency) -> list[Verification | None]:
+    return [result.verification, timing_of(result).verification]
+
+
+def _any_wrong(verifications: list[Verification | None]) -> bool:
     return any(each is not None and (each.bad_bytes or not each.ok) for each in verifications)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from statistics import median, median_high
 from typing import NamedTuple
 
-from gpumicro.reports import noise
 from gpumicro.reports.summary import Figure, FigureKey, Summary, TriedPath, involves_gpus
+from gpumicro.results.comparing import noise
 from gpumicro.results.comparison import Difference
 from gpumicro.values import labels
 

@@ -30,7 +30,7 @@ _MISSING = {
     ),
     Code.REPORT_DAMAGED: (
         "A report cannot be read:",
-        "remove the file. If it was that node's latest report, measure the node again.",
+        "move the file away. If it was that node's latest report, measure the node again.",
     ),
     Code.GPUS_MISSING: (
         "Too few GPUs were measured on",

@@ -1,53 +1,110 @@
 """Compares single results, such as two timings of a caller's functions."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from gpumicro.reports import noise
-from gpumicro.results.bandwidth import Bandwidth
+from gpumicro.reports import likeness
+from gpumicro.results.comparing import noise, speeds
+from gpumicro.results.comparing.speeds import Result, Speed
 from gpumicro.results.comparison import Comparison, Difference
+from gpumicro.results.finding import Finding
 from gpumicro.results.latency import Latency, timing_of
-from gpumicro.values import labels
-from gpumicro.values.units import format_cpus, format_rate, format_size
+from gpumicro.rules.codes import Code
+from gpumicro.rules.conclusion import next_step
+from gpumicro.rules.speed import slower_results
 
-Result = Bandwidth | Latency
+# With a larger error than this, "within the noise" would let a real slowdown pass.
+_MOST_SAMPLING_ERROR = 0.25
+
+_PAIRED_NOTE = (
+    "the calls were timed one after another, so the noise includes an allowance for drift; to see"
+    " smaller differences, use gpumicro.time_paired"
+)
+_ADVICE = next_step(
+    "measure again on an idle machine. If the slowdown is intended, save the new result as the"
+    " baseline."
+)
 
 
-def compare(results: Mapping[str, Result]) -> Comparison:
-    """Compare each result with the first, by GB/s or by time per item."""
-    first_name, first = next(iter(results.items()))
-    by_rate = _is_by_rate(list(results.values()))
+class SideBySide:
+    """Some named results. Each is compared with the first, by GB/s or by time per item."""
 
-    def figure(result: Result) -> float:
-        return (result.gbps or 0.0) if by_rate else timing_of(result).per_item_s
+    def __init__(self, results: Mapping[str, Result]) -> None:
+        listed = list(results.values())
+        self._by_rate = _is_by_rate(listed)
+        self._speeds = dict(zip(results, speeds.of(listed, by_rate=self._by_rate), strict=True))
+        self._first_name, self._first = next(iter(self._speeds.items()))
 
-    def net_speed(result: Result) -> float | None:
-        """Return the speed with the timer's floor taken off, if enough time is left to tell."""
-        timing = timing_of(result)
-        if timing.net_s is None or timing.net_s <= noise.TIMER_S:
-            return None
-        speed = figure(result) if by_rate else 1 / figure(result)
-        return speed * timing.median_s / timing.net_s
-
-    def difference(name: str, result: Result) -> Difference:
-        own, reference = net_speed(result), net_speed(first)
+    def difference(self, name: str) -> Difference:
+        speed = self._speeds[name]
+        figure = "rate" if self._by_rate else "time per item"
+        own_net, first_net = _net_per_second(speed), _net_per_second(self._first)
         return Difference(
             subject=name,
-            figure="rate" if by_rate else "time per item",
-            against=first_name,
-            unit="GB/s" if by_rate else "s",
-            value=figure(result),
-            reference=figure(first),
-            noise=_noise(timing_of(first), timing_of(result)),
-            net_ratio=own / reference if own and reference else None,
+            figure=f"steady {figure}" if speed.is_steady else figure,
+            against=self._first_name,
+            unit="GB/s" if self._by_rate else "s",
+            value=self._value(speed),
+            reference=self._value(self._first),
+            noise=noise.between(self._first, speed),
+            net_ratio=own_net / first_net if own_net and first_net else None,
         )
 
+    def why_no_verdict(self, name: str) -> str | None:
+        """Return why it cannot be told whether this result is slower than the first, if so."""
+        pair = {self._first_name: self._first, name: self._speeds[name]}
+        for unlike in likeness.differences(pair, by_rate=self._by_rate):
+            if unlike.voids_verdict:
+                return f"they {unlike.difference}"
+        verdict = self.difference(name).verdict
+        if verdict == "unknown":
+            return f"each needs at least {noise.FEWEST_SAMPLES} samples"
+        if verdict == "same" and noise.sampling_error(*pair.values()) > _MOST_SAMPLING_ERROR:
+            return "the samples vary too much; take more of them, on an idle machine"
+        return None
+
+    def warnings(self) -> Iterator[str]:
+        """Yield how the results are unlike, and then their own warnings."""
+        yield from map(str, likeness.differences(self._speeds, by_rate=self._by_rate))
+        for name, speed in self._speeds.items():
+            codes = dict(enumerate(timing_of(speed.result).warning_codes))
+            for position, warning in enumerate(speed.result.warnings):
+                if codes.get(position) != "few-samples":  # That is about percentiles alone.
+                    yield f"{name}: {warning}"
+
+    def _value(self, speed: Speed) -> float:
+        return speed.per_second / 1e9 if self._by_rate else speed.seconds / speed.amount
+
+
+def compare(results: Mapping[str, Result], *, has_baseline: bool) -> Comparison:
+    """Compare each result with the first. If that is a baseline, no other may be slower."""
+    side_by_side = SideBySide(results)
+    differences = tuple(map(side_by_side.difference, results))
+    judged, unchecked = [], []
+    if has_baseline:
+        for each in differences[1:]:
+            if why := side_by_side.why_no_verdict(each.subject):
+                unchecked.append(f"whether {each.subject} is slower than {each.against}: {why}")
+            else:
+                judged.append(each)
     return Comparison(
         kind="results",
         subjects=tuple(results),
-        differences=tuple(difference(name, result) for name, result in results.items()),
-        warnings=(*_unlike_conditions(results, by_rate), *_own_warnings(results)),
+        differences=differences,
+        findings=slowdowns(Code.BELOW_BASELINE, judged),
+        unchecked=tuple(unchecked),
+        warnings=(*side_by_side.warnings(), *note_on_pairing([results.values()])),
     )
+
+
+def slowdowns(code: Code, differences: Iterable[Difference]) -> tuple[Finding, ...]:
+    """Return one error for all that are slower by more than the noise, if there are any."""
+    return slower_results.findings(code, differences, _ADVICE)
+
+
+def note_on_pairing(groups: Iterable[Iterable[Result]]) -> Iterator[str]:
+    """Yield one note if any group of compared results has calls that `time_paired` could time."""
+    if any(sum(map(speeds.is_timed_call, group)) > 1 for group in groups):
+        yield _PAIRED_NOTE
 
 
 def _is_by_rate(results: Sequence[Result]) -> bool:
@@ -63,69 +120,12 @@ def _is_by_rate(results: Sequence[Result]) -> bool:
     return len({(call.nbytes or 0) / call.items for call in calls}) == 1
 
 
-def _noise(*timings: Latency) -> float | None:
-    """Return the share by which chance could make either one slower, or None if that is unknown."""
-    if min(len(timing.samples_s) for timing in timings) < noise.FEWEST_SAMPLES:
-        # So few samples can show only a difference of more than two times.
-        quick, slow = sorted(timings, key=lambda timing: timing.median_s)
-        return 0.5 if slow.min_s > 2 * quick.samples_s.max() else None
-    errors = (noise.median_and_error(timing.samples_s.tolist())[1] for timing in timings)
-    shares = [math.hypot(*errors)]
-    for timing in timings:
-        shares.append(noise.BY_CLOCK[timing.conditions.clock if timing.conditions else "events"])
-        if timing.floor_s and not labels.is_host(timing.device):
-            shares.append(noise.TIMER_S / timing.median_s)
-    return noise.as_slowdown(max(shares))
+def _net_per_second(speed: Speed) -> float | None:
+    """Return the speed with the timer's floor taken off, if enough time is left to tell.
 
-
-def _unlike_conditions(results: Mapping[str, Result], by_rate: bool) -> Iterator[str]:
-    """Yield a warning for each way in which the results were not taken alike."""
-    known = {name: c for name, result in results.items() if (c := timing_of(result).conditions)}
-
-    clocks = {name: c.clock for name, c in known.items()}
-    if _differ(clocks.values()):
-        yield _they("were timed by different clocks", clocks)
-
-    is_cold = {name: c.cold for name, c in known.items() if c.gpu}
-    if _differ(is_cold.values()):
-        states = {name: "cold" if cold else "warm" for name, cold in is_cold.items()}
-        yield _they("started with the cache in different states", states)
-
-    cpus = {name: c.cpus for name, c in known.items() if c.cpus and c.clock == "wall"}
-    if _differ(map(frozenset, cpus.values())):
-        yield _they("ran on different CPUs", {name: format_cpus(own) for name, own in cpus.items()})
-
-    if all(result.gbps for result in results.values()):
-        yield from _unlike_amounts(results, by_rate)
-
-    # A copy within one memory counts each byte twice. Any other operation counts it once.
-    rates = {name: result for name, result in results.items() if isinstance(result, Bandwidth)}
-    if _differ(rate.nbytes == rate.payload_bytes for rate in rates.values()):
-        conventions = {name: rate.convention for name, rate in rates.items()}
-        yield _they("count bytes differently", conventions)
-
-
-def _unlike_amounts(results: Mapping[str, Result], by_rate: bool) -> Iterator[str]:
-    if not by_rate:  # Results that all have a rate are compared by time only if the amounts differ.
-        rates = {name: format_rate(result.gbps or 0) for name, result in results.items()}
-        yield _they("move different amounts, and are compared by time, not rate", rates)
-    elif _differ(result.nbytes for result in results.values()):
-        sizes = {name: format_size(result.nbytes or 0) for name, result in results.items()}
-        yield _they("are compared by rate, not time, and move different amounts", sizes)
-
-
-def _differ(values: Iterable[object]) -> bool:
-    return len(set(values)) > 1
-
-
-def _they(difference: str, by_name: Mapping[str, str]) -> str:
-    return f"they {difference}: {'; '.join(f'{name}, {how}' for name, how in by_name.items())}"
-
-
-def _own_warnings(results: Mapping[str, Result]) -> Iterator[str]:
-    """Yield the results' warnings, except that about percentiles: only medians are compared."""
-    for name, result in results.items():
-        codes = dict(enumerate(timing_of(result).warning_codes))
-        for position, warning in enumerate(result.warnings):
-            if codes.get(position) != "few-samples":
-                yield f"{name}: {warning}"
+    A steady cost has no floor in it.
+    """
+    net_s = speed.result.net_s
+    if speed.is_steady or net_s is None or net_s <= noise.TIMER_S:
+        return None
+    return speed.amount / net_s

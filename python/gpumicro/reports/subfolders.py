@@ -44,5 +44,5 @@ def _may_be_report(path: Path) -> bool:
     if path.suffix.lower() != ".json" or not os.path.isfile(path):
         return False
     with os_errors.ignored():
-        return loading.is_report(path)
+        return loading.starts_as_report(path)
     return True

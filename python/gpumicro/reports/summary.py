@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
-from gpumicro.reports import evidence, facts, noise
+from gpumicro.reports import evidence, facts, thresholds
 from gpumicro.reports.facts import Fact
 from gpumicro.reports.loading import damaged
 from gpumicro.reports.upgrade import with_roles
 from gpumicro.results.bandwidth import Bandwidth
+from gpumicro.results.comparing import noise
 from gpumicro.results.device import Device
 from gpumicro.results.finding import Finding
 from gpumicro.results.latency import Latency, timing_of
@@ -203,17 +204,17 @@ def _figure(
     setting: object = min(result.size or 0, _LARGE_BYTES)
     gpu = None
     if labels.is_host(timing.device):
-        drift = noise.HOST_MEMORY
+        drift = thresholds.HOST_MEMORY
         cpus = timing.conditions.cpus if timing.conditions else None
         setting = setting, len(cpus or ())
         group = _group(report.snapshot.cpu_name, key, setting)
     elif timing.route == "local":
         gpu = gpus.get(timing.device)
-        drift = noise.GPU_MEMORY if _is_from_dram(result, gpu) else noise.GPU_CACHE
+        drift = thresholds.GPU_MEMORY if _is_from_dram(result, gpu) else thresholds.GPU_CACHE
         group = _group(gpu and gpu.name, key[0], setting)  # Any GPU of this model, in any position.
     else:
         is_with_host = labels.is_host(timing.src) or labels.is_host(timing.dst)
-        drift = noise.HOST_LINK if is_with_host else noise.PEER_LINK
+        drift = thresholds.HOST_LINK if is_with_host else thresholds.PEER_LINK
         if report.kind != "measurement":
             setting = None  # The default size follows the kind of link, so it is no setting.
         group = _group(hardware, key, setting)  # Only the same position: links differ by design.
@@ -242,12 +243,12 @@ def _soak_figure(
         setting = min(soak.size, _LARGE_BYTES)
         group, drift, memory_bytes = (
             _group(gpu.name, test, setting),
-            noise.GPU_MEMORY,
+            thresholds.GPU_MEMORY,
             gpu.memory_bytes,
         )
     else:  # The links were loaded together, so each rate depends on how many GPUs there were.
         setting = len(gpus)
-        group, drift, memory_bytes = _group(hardware, key), noise.LOADED_LINK, 0
+        group, drift, memory_bytes = _group(hardware, key), thresholds.LOADED_LINK, 0
     return Figure(sys.intern(title), "GB/s", soak.gbps, error, drift, setting, group, memory_bytes)
 
 

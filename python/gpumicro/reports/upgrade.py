@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from gpumicro.results.report import VERSION, Report, Row
+from gpumicro.results.codec import VERSION
+from gpumicro.results.report import Report, Row
 from gpumicro.values import labels
 from gpumicro.values.roles import Role
 from gpumicro.values.warning_codes import Throttle, WarningCode

@@ -7,7 +7,7 @@ from typing import ClassVar
 from gpumicro.results.errors import CorruptionError
 from gpumicro.results.latency import Latency, Route, where
 from gpumicro.results.link import Link
-from gpumicro.results.record import Pictured
+from gpumicro.results.record import Pictured, Saveable
 from gpumicro.results.roofline import Roofline
 from gpumicro.results.verification import Verification
 from gpumicro.values.units import format_rate, format_size
@@ -25,7 +25,7 @@ _ABOVE_LINK = (
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Bandwidth(Pictured):
+class Bandwidth(Pictured, Saveable):
     """A rate whose data was verified, in 10^9 bytes a second.
 
     `gbps` is `nbytes` divided by the median time, and `convention` says which bytes those are.

@@ -9,17 +9,26 @@ values of one type, such as the `status` of every row, and checks them all at on
 import dataclasses
 import functools
 import itertools
+import json
+import math
 import types
 import typing
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, Literal, NoReturn, TypeVar, cast
 
-from gpumicro.results.bandwidth import Bandwidth
+from gpumicro.results.bandwidth import Bandwidth, Dot
 from gpumicro.results.link import Link
 from gpumicro.results.record import TYPE_KEY, Record, plain
 from gpumicro.results.verification import Verification
+from gpumicro.values import parameters
+from gpumicro.values.units import MIB, format_size
 from gpumicro.values.wording import show
+
+FORMAT = "gpumicro-report"
+VERSION = 2  # docs/development.md says which changes need a new version.
+HEADER: dict[str, Any] = {"format": FORMAT, "version": VERSION}
+MOST_BYTES = 128 * MIB  # This is twice the size of doctor's report of 72 GPUs.
 
 R = TypeVar("R", bound=Record)
 
@@ -54,6 +63,8 @@ def encode(value: object) -> Any:
         item = getattr(value, name)
         if name in _HEXADECIMAL_FIELDS:
             data[name] = f"{item:#018x}"
+        elif name == "parameters":
+            data[name] = encode(parameters.storable(item))
         elif type(item) is not type(default) or item != default:
             data[name] = encode(item)
     return data
@@ -66,6 +77,26 @@ def decode(cls: type[R], data: object, *, strict: bool = False) -> R:
     `strict` is set.
     """
     return cast(R, _decoder(cast(Any, cls), strict)([data])[0])
+
+
+def as_text(data: dict[str, Any]) -> str:
+    return json.dumps(data, separators=(",", ":"), allow_nan=False) + "\n"
+
+
+def loadable_text(result: Record) -> str:
+    """Return the text of a result's file. Raise ValueError if that could not be opened again."""
+    data = HEADER | encode(result)
+    try:
+        decode(type(result), data)
+    except Mismatch as mismatch:
+        raise ValueError(f"the result cannot be saved: {mismatch}") from None
+    text = as_text(data)
+    if len(text) > MOST_BYTES:
+        raise ValueError(
+            f"a saved result must be at most {format_size(MOST_BYTES)}, got"
+            f" {format_size(len(text))}: take fewer samples or points"
+        )
+    return text
 
 
 @functools.cache
@@ -149,6 +180,16 @@ def _ceilings(values: list[Any], strict: bool) -> list[Any]:
         if isinstance(latency, dict) and latency.get("ceiling") is not None:
             raise Mismatch("cannot have a ceiling of its own")
     return _decoder(cast(Any, Bandwidth | None), strict)(values)
+
+
+def _parameters(values: list[Any]) -> list[Any]:
+    return list(map(parameters.storable, _require_types(values, {dict}, "an object")))
+
+
+def _dot_products(values: list[Any]) -> list[Any]:
+    """A dot product can be any float. One that is not finite is saved as null."""
+    _require_types(values, {int, float, types.NoneType}, "a number")
+    return [math.nan if value is None else value for value in values]
 
 
 def _hexadecimal(values: list[Any]) -> list[Any]:
@@ -240,7 +281,9 @@ def _record(cls: Any, strict: bool) -> _Decoder:
     # The annotation of an array names numpy, which its module imports only for type checkers.
     stand_ins = {"NDArray": list, "np": types.SimpleNamespace(float64=float)}
     hints = typing.get_type_hints(cls, localns=stand_ins | {"Bandwidth": Bandwidth})
-    special: dict[str, _Decoder] = {"samples_s": _samples}
+    special: dict[str, _Decoder] = {"samples_s": _samples, "parameters": _parameters}
+    if cls is Dot:
+        special["value"] = _dot_products
     special["ceiling"] = functools.partial(_ceilings, strict=strict)
     special |= dict.fromkeys(_HEXADECIMAL_FIELDS, _hexadecimal)
     fields = dataclasses.fields(cls)

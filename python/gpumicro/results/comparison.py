@@ -1,6 +1,7 @@
 """Results, or reports, set side by side."""
 
 import dataclasses
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -79,7 +80,7 @@ class Comparison(Judged, Tabular):
 
     _derived = ("status", "ok")
 
-    kind: Literal["results", "pair", "fleet", "rerun"]
+    kind: Literal["results", "sweeps", "pair", "fleet", "rerun"]
     subjects: tuple[str, ...]
     differences: tuple[Difference, ...] = ()
     facts: tuple[FactChange, ...] = ()
@@ -89,8 +90,9 @@ class Comparison(Judged, Tabular):
     timings: dict[str, Latency] = dataclasses.field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Difference:
-        """Return the difference for one of the named results."""
+        """Return the difference for one of the named results, or for one point of two sweeps."""
         by_name = {d.subject: d for d in self.differences if self.kind == "results"}
+        by_name |= {d.figure: d for d in self.differences if self.kind == "sweeps"}
         if name not in by_name:
             raise KeyError(f"name must be that of a result that was compared, got {show(name)}")
         return by_name[name]
@@ -108,7 +110,16 @@ class Comparison(Judged, Tabular):
 
     def __repr__(self) -> str:
         if self.kind == "results":
-            return f"<Comparison {'; '.join(map(str, self.differences[1:]))}>"
-        parts = [counted(len(self.subjects), "report"), counted(len(self.differences), "figure")]
+            parts = [str(difference) for difference in self.differences[1:]]
+            parts += [f"not checked: {gap}" for gap in self.unchecked]
+            status = "" if self.ok else f"{self.status}: "
+            return f"<Comparison {status}{'; '.join(parts)}>"
+        if self.kind == "sweeps":
+            verdicts = Counter(difference.verdict for difference in self.differences)
+            parts = [f"{counted(len(self.differences), 'point')} compared"]
+            parts += [f"{count} {verdict}" for verdict, count in verdicts.items()]
+        else:
+            parts = [counted(len(self.subjects), "report")]
+            parts.append(counted(len(self.differences), "figure"))
         parts += [finding.code for finding in notable(self.findings)]
         return f"<Comparison {self.status}: {', '.join(parts)}>"

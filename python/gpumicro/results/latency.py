@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 from gpumicro.results.conditions import Conditions
 from gpumicro.results.link import Link
-from gpumicro.results.record import Pictured
+from gpumicro.results.record import Pictured, Saveable
 from gpumicro.results.roofline import Roofline
 from gpumicro.results.verification import Verification
 from gpumicro.values import labels
@@ -31,7 +31,7 @@ class Timed(Protocol):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Latency(Pictured):
+class Latency(Pictured, Saveable):
     """Timed samples. From `gpumicro.latency`, each is the mean time of one dependent load.
 
     `device` did the work. Unless `route` is "local", the data went from `src` to `dst`. `floor_s`

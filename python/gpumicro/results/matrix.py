@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.device import Device
 from gpumicro.results.latency import Latency
-from gpumicro.results.record import Pictured, Record, Tabular
+from gpumicro.results.record import Pictured, Record, Saveable, Tabular
 from gpumicro.results.verification import Verification
 from gpumicro.values import labels, names
 from gpumicro.values.statuses import FAULTS
@@ -56,7 +56,7 @@ class Cell(Record):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Matrix(Pictured, Tabular):
+class Matrix(Pictured, Saveable, Tabular):
     """The result of `matrix`. `rows` are the sources, and `columns` the destinations.
 
     Each is a label: "cuda:0", "cpu", or "all" for every GPU together.

@@ -2,9 +2,14 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from types import FunctionType
 from typing import Any, ClassVar, Protocol
+
+from gpumicro.values import files
+from gpumicro.values.files import PathLike
 
 TYPE_KEY = "type"
 
@@ -47,6 +52,26 @@ class Pictured(Record):
     def plot(self, ax: Any = None) -> Any:
         """Draw the result on `ax`, or on new axes. Return the matplotlib Figure."""
         return views().as_picture(self, ax)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Saveable(Record):
+    """A result that can be the whole content of a file."""
+
+    def save(self, path: PathLike) -> Path:
+        """Write the result as JSON, which `load` opens.
+
+        A path that ends in .html gets a page. "{host}" in the path stands for this machine's name.
+        Return the path written.
+        """
+        from gpumicro.results import codec  # It imports the classes that derive from this one.
+
+        target = files.for_host(path, os.uname().nodename)
+        if target.suffix.lower() in files.OTHER_FORMATS:
+            raise ValueError(f"the path must name a .json or .html file, got {target.suffix}")
+        text = views().as_page(self) if files.is_page(target) else codec.loadable_text(self)
+        files.write(target, text)
+        return target
 
 
 class Views(Protocol):

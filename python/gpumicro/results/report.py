@@ -1,6 +1,5 @@
 """What a survey, doctor, check_p2p or soak finds."""
 
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -30,9 +29,6 @@ PeerMapping = Literal["peer", "ipc", "vmm"]
 Symptom = Literal["refused", "early-flag", "lost-flag"]
 Kind = Literal["survey", "doctor", "check_p2p", "links", "measurement", "soak"]
 Ends = frozenset[str | None]
-
-FORMAT = "gpumicro-report"
-VERSION = 2  # docs/development.md says which changes need a new version.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -112,8 +108,8 @@ class Report(Judged, Pictured, Tabular):
     sensors: tuple[Sensors, ...] = ()
     expected_gpus: int | None = None
 
-    format: ClassVar[str] = FORMAT
-    version: ClassVar[int] = VERSION
+    format: ClassVar[str] = codec.FORMAT
+    version: ClassVar[int] = codec.VERSION
 
     @property
     def env(self) -> dict[str, str]:
@@ -139,8 +135,7 @@ class Report(Judged, Pictured, Tabular):
         elif files.is_metrics(target):
             files.write(target, views().as_metrics(self))
         else:
-            text = json.dumps(saved_form(self), separators=(",", ":"), allow_nan=False)
-            files.write(target, text + "\n")
+            files.write(target, codec.as_text(saved_form(self)))
         return target
 
     def __repr__(self) -> str:
@@ -195,5 +190,4 @@ def is_p2p_or_loopback(row: Row) -> bool:
 
 def saved_form(report: Report) -> dict[str, Any]:
     """Return the JSON data of a report's file."""
-    header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "status": report.status}
-    return header | dict(codec.encode(report))
+    return codec.HEADER | {"status": report.status} | dict(codec.encode(report))

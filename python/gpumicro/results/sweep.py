@@ -1,11 +1,14 @@
 """The results of one function over a grid of arguments."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from gpumicro.results.bandwidth import Bandwidth
+from gpumicro.results.comparing import noise, speeds
+from gpumicro.results.comparing.speeds import Speed
 from gpumicro.results.latency import Latency, timing_of
-from gpumicro.results.record import Pictured, Record, Tabular, plain
+from gpumicro.results.record import Pictured, Record, Saveable, Tabular, plain
 from gpumicro.results.verification import Verification
 from gpumicro.values import files
 from gpumicro.values.files import PathLike
@@ -13,6 +16,7 @@ from gpumicro.values.wording import counted
 
 _RATES = ("gbps", "payload_gbps", "fraction_of_peak")
 _TIMES = ("median_s", "mean_s", "p5_s", "p99_s", "per_item_s")
+_OF_A_CALL = ("net_s", "steady_s", "items", "gbps", "tflops", "fraction_of_ceiling")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -30,7 +34,7 @@ class Point(Record):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Sweep(Pictured, Tabular):
+class Sweep(Pictured, Saveable, Tabular):
     """The points of a grid, with the last axis changing fastest."""
 
     _type = "sweep"
@@ -39,13 +43,27 @@ class Sweep(Pictured, Tabular):
 
     @property
     def best(self) -> Point | None:
-        """The point with the highest bandwidth or, failing that, the least time per item."""
-        ranked = [(_rank(point.result), point) for point in self.points if point.result]
-        return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
+        """The point with the highest bandwidth or, failing that, the least time per item.
+
+        If every point has a `steady_s`, that is the time which counts.
+        """
+        ranked = _fastest_first(self.points)
+        return ranked[0][0] if ranked else None
+
+    @property
+    def ties(self) -> tuple[Point, ...]:
+        """The best point, and after it every point that is within the noise of it."""
+        ranked = _fastest_first(self.points)
+        if not ranked:
+            return ()
+        best_point, best_speed = ranked[0]
+        tied = [point for point, speed in ranked[1:] if _is_tied(speed, best_speed)]
+        return (best_point, *tied)
 
     def to_records(self) -> list[dict[str, Any]]:
         """Return a flat dict for each point, all with the same keys, as pandas takes them."""
-        rows = [_row(point) for point in self.points]
+        tied = set(map(id, self.ties))
+        rows = [_row(point, is_tied=id(point) in tied) for point in self.points]
         blank = dict.fromkeys(key for row in rows for key in row)
         return [blank | row for row in rows]
 
@@ -59,13 +77,24 @@ class Sweep(Pictured, Tabular):
         return f"<Sweep {counted(len(self.points), 'point')}{failures}; best {self.best!r}>"
 
 
-def _rank(result: Bandwidth | Latency) -> float:
-    return -result.gbps if isinstance(result, Bandwidth) else result.per_item_s
+def _fastest_first(points: Sequence[Point]) -> list[tuple[Point, Speed]]:
+    """Rank the points that have a bandwidth or, if there are none, those that have a time."""
+    measured = [(point, point.result) for point in points if point.result]
+    rates = [(point, result) for point, result in measured if isinstance(result, Bandwidth)]
+    rivals = rates or measured
+    their_speeds = speeds.of([result for _, result in rivals], by_rate=bool(rates))
+    ranked = zip((point for point, _ in rivals), their_speeds, strict=True)
+    return sorted(ranked, key=lambda pair: -pair[1].per_second)
+
+
+def _is_tied(speed: Speed, best: Speed) -> bool:
+    share = noise.between(speed, best)
+    return share is not None and speed.per_second >= (1 - share) * best.per_second
 
 
 def _timer_figures(timing: Latency) -> dict[str, Any]:
     """Return the columns that only a result of `gpumicro.time` has."""
-    figures = {name: getattr(timing, name) for name in ("net_s", "items", "gbps", "tflops")}
+    figures = {name: getattr(timing, name) for name in _OF_A_CALL}
     figures["efficiency"] = timing.roofline and timing.roofline.efficiency
     figures["samples"] = len(timing.samples_s)
     if conditions := timing.conditions:
@@ -74,7 +103,7 @@ def _timer_figures(timing: Latency) -> dict[str, Any]:
     return {name: value for name, value in figures.items() if value is not None}
 
 
-def _row(point: Point) -> dict[str, Any]:
+def _row(point: Point, *, is_tied: bool) -> dict[str, Any]:
     figures: dict[str, Any] = {}
     if (result := point.result) is not None:
         timing = timing_of(result)
@@ -89,5 +118,6 @@ def _row(point: Point) -> dict[str, Any]:
             figures |= _timer_figures(timing)
         figures["warnings"] = "; ".join(result.warnings)
     # The parameters come first, and keep their values where a figure has the same name.
-    row = point.parameters | figures | {"reason": point.reason} | point.parameters
+    outcome = {"reason": point.reason, "tied_for_best": is_tied}
+    row = point.parameters | figures | outcome | point.parameters
     return {key: plain(value) for key, value in row.items()}

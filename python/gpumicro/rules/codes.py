@@ -71,7 +71,7 @@ class Code(enum.Enum):
     RATE_SAG = "rate-sag", "warning"
     GPU_LAGGING = "gpu-lagging", "warning"
 
-    # Comparing reports
+    # Comparing reports and results
     REGRESSION = "regression", "error"
     OUTLIER = "outlier", "error"
     BELOW_BASELINE = "below-baseline", "error"
@@ -79,6 +79,7 @@ class Code(enum.Enum):
     PEER_ACCESS_LOST = "peer-access-lost", "error"
     REPORT_MISSING = "report-missing", "error"
     REPORT_DAMAGED = "report-damaged", "error"
+    POINT_FAILED = "point-failed", "error"
 
     def __init__(self, text: str, *severities: Severity) -> None:
         self.text = text

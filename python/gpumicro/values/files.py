@@ -15,6 +15,8 @@ from gpumicro.values.wording import show
 PathLike = str | os.PathLike[str]
 
 HOST = "{host}"
+# Whoever saves to one of these suffixes expects that format, and not JSON.
+OTHER_FORMATS = (".csv", ".prom", ".png", ".svg", ".pdf", ".md", ".xlsx")
 _FORMULA = ("=", "+", "-", "@")
 
 

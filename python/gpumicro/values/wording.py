@@ -1,6 +1,7 @@
 """Counts, lists and callers' values, as they are written in messages."""
 
 import numbers
+from collections import Counter
 from collections.abc import Iterable
 
 _MOST_LISTED = 8
@@ -33,6 +34,19 @@ def listed(names: Iterable[str]) -> str:
     if len(distinct) > _MOST_LISTED:
         text += f" and {len(distinct) - _MOST_LISTED} more"
     return text
+
+
+def numbered(names: Iterable[str]) -> list[str]:
+    """Return the names, with a number after each repeat, as in "a", "a (2)". No two are equal."""
+    uses: Counter[str] = Counter()
+    distinct: dict[str, None] = {}
+    for name in names:
+        candidate = name
+        while candidate in distinct:
+            uses[name] += 1
+            candidate = f"{name} ({uses[name] + 1})"
+        distinct[candidate] = None
+    return list(distinct)
 
 
 def capitalized(text: str) -> str:

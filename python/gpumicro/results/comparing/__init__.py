@@ -1,0 +1,1 @@
+"""What `compare` and a sweep's ranking share: the speed of a result, and its noise."""
