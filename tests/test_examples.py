@@ -1,4 +1,7 @@
 import csv
+import json
+import os
+import shutil
 import subprocess
 import sys
 
@@ -54,3 +57,29 @@ def test_memory_levels(tmp_path):
     pytest.importorskip("matplotlib")
     run("memory_levels.py", tmp_path / "a.png")
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_performance_test_passes_or_fails_by_its_baselines(gpus, tmp_path):
+    shutil.copy(EXAMPLES / "test_performance.py", tmp_path)
+
+    def run_pytest(**variables):
+        words = [sys.executable, "-m", "pytest", "-q"]
+        environment = os.environ | {"OMP_NUM_THREADS": "1"} | variables
+        return subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    def scale_baseline(name, factor):
+        def scaled(fields):
+            if "samples_s" in fields:
+                fields["samples_s"] = [factor * seconds for seconds in fields["samples_s"]]
+            return fields
+
+        path = tmp_path / "baselines" / name
+        path.write_text(json.dumps(json.loads(path.read_text(), object_hook=scaled)))
+
+    assert run_pytest(SAVE_BASELINES="1").returncode == 0
+    scale_baseline("one_size.json", 100)
+    scale_baseline("several_sizes.json", 0.01)
+    printed = run_pytest().stdout
+    assert "1 failed, 1 passed" in printed
+    assert "test_several_sizes" in printed
+    assert "below-baseline" in printed
