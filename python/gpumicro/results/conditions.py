@@ -11,9 +11,7 @@ class Conditions(Record):
     """The circumstances in which samples were taken, which can make two runs differ.
 
     `cache_bytes` has the size of each level, such as "L2". `cpus` are the CPUs that the host's work
-    could run on. `launch_s` is how long a caller's function took to return. `launch_gap_s` is the
-    pause between two queued kernels, which a timing's `steady_s` includes.
-
+    could run on. `launch_s` is how long a caller's function took to return.
     `spared_cpus` counts the CPUs that a survey kept out of `cpus`, for its work on the GPUs.
 
     Each sample is the mean of `passes` passes over the buffer, made in one launch. `steady` says
@@ -29,7 +27,6 @@ class Conditions(Record):
     cpus: tuple[int, ...] | None = None
     launch_s: float | None = None
     first_call_s: float | None = None
-    launch_gap_s: float | None = None
     spared_cpus: int = 0
     passes: int = 1
     steady: bool = False
