@@ -118,6 +118,12 @@ __device__ inline u64 block_sum(u64 value) {
   return warp_sum(threadIdx.x < blockDim.x / 32 ? warps[threadIdx.x] : 0);
 }
 
+// The flush has pushed the tally out of L2, and a kernel cannot end while an atomic waits for DRAM.
+__device__ inline void prefetch_tally(const u64* tally) {
+  if (blockIdx.x == 0 && threadIdx.x < kTallyRows)
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(tally + threadIdx.x * kTallyWords) : "memory");
+}
+
 // Adds every thread's value to tally[0]. One atomic a warp, and not a block, ends a short kernel
 // 0.1 µs sooner on an H100. It costs a long one 2% of the read rate on an H200.
 __device__ inline void add_sum(u64* tally, u64 value, bool by_warp = false) {
@@ -137,7 +143,32 @@ __device__ inline u64 checksum_share(uint2 v, u64 offset) {
   return u64(v.x) * lane_weight(offset / 4) + u64(v.y) * lane_weight(offset / 4 + 1);
 }
 __device__ inline u64 checksum_share(uint4 v, u64 offset) {
-  return checksum_share(uint2{v.x, v.y}, offset) + checksum_share(uint2{v.z, v.w}, offset + 8);
+  constexpr u32 kStep = 2 * kWeight;  // from one lane's weight to the next
+  u32 weight = lane_weight(offset / 4);
+  asm("" : "+r"(weight));  // or nvcc works each of the four out anew, in twice the instructions
+  return u64(v.x) * weight + u64(v.y) * (weight + kStep) + u64(v.z) * (weight + 2 * kStep) +
+         u64(v.w) * (weight + 3 * kStep);
+}
+
+// Loads `Unroll` vectors that lie `step` bytes apart, all at once, and returns their checksum.
+template <int Unroll>
+__device__ u64 read_vectors(std::uintptr_t address, u64 offset, u32 step) {
+  uint4 v[Unroll];
+#pragma unroll
+  for (int u = 0; u < Unroll; ++u)
+    v[u] = __ldcg(reinterpret_cast<const uint4*>(address + offset + u * step));
+  u64 sum = 0;
+#pragma unroll
+  for (int u = 0; u < Unroll; ++u) sum += checksum_share(v[u], offset + u * step);
+  return sum;
+}
+
+// The same for as many as come before `end`, one at a time. The last may be cut short.
+__device__ __noinline__ inline u64 read_until(std::uintptr_t address, u64 offset, u32 step,
+                                              u64 end) {
+  u64 sum = 0;
+  for (; offset + 16 <= end; offset += step) sum += read_vectors<1>(address, offset, step);
+  return sum + checksum_of_bytes(reinterpret_cast<const u8*>(address), offset, end);
 }
 
 // These two take the bytes after the last whole vector of a span that starts on a vector.
@@ -235,6 +266,16 @@ struct Vectors {
   u64 head, count, loose;
   ulonglong2* data;
 };
+
+// Stores `Unroll` vectors of the pattern, a block's width apart. `word` is the first one's index.
+// The pattern's first product is a running sum here, which halves the instructions.
+template <int Unroll>
+__device__ void write_vectors(ulonglong2* first, Pattern pattern, u64 word) {
+  u64 scaled = (pattern.key + word) * kMix1;
+#pragma unroll
+  for (int u = 0; u < Unroll; ++u, scaled += 2 * blockDim.x * kMix1)
+    __stcg(first + u * blockDim.x, {mix_scaled(scaled), mix_scaled(scaled + kMix1)});
+}
 
 __device__ inline ulonglong2 pattern_vector(Pattern pattern, u64 offset) {
   if (offset % 8 == 0) return {pattern.word(offset / 8), pattern.word(offset / 8 + 1)};

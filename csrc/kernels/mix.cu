@@ -63,9 +63,10 @@ auto fold_kernel_for(u64 streams, int unroll) {
 
 // Each block takes the next `per_block` vectors, which are whole lines, until none is left.
 struct Portions {
-  Portions(Span span, u32 blocks)
+  // The larger span has `most_vectors`, of which a block takes `tile`. The other keeps pace.
+  Portions(Span span, u64 most_vectors, u32 tile)
       : data(reinterpret_cast<uint4*>(span.address)),
-        per_block(u32(8 * ceil_div(larger(span.size / 16, 1), 8ull * blocks))),
+        per_block(u32(8 * ceil_div(larger(span.size / 16, 1) * tile, 8 * most_vectors))),
         whole(u32(span.size / 16 / per_block)),
         rest(u32(span.size / 16 % per_block)),
         loose_bytes(span.size % 16) {}
@@ -88,26 +89,43 @@ __device__ __noinline__ u64 spread_loose_bytes(Span to, Span from, Pattern patte
   return loose_checksum(from);
 }
 
-template <int Unroll, bool EvictLast>
-__global__ void spread_kernel(Portions to, Portions from, Pattern pattern, bool warp_sums,
-                              u64* tally) {
+__device__ void write_portion(Portions to, Pattern pattern) {
+  const u32 writes = to.count();
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < writes; i += blockDim.x)
+    write_vectors<1>(reinterpret_cast<ulonglong2*>(to.data) + to.first() + i, pattern,
+                     2 * (to.first() + i));
+}
+
+// Returns the checksum of the block's reads. With `IsFull`, every thread makes all of its loads.
+template <int Unroll, bool EvictLast, bool IsFull>
+__device__ u64 read_and_write_portions(Portions to, Portions from, Pattern pattern) {
   const u64 first_read = from.first() + threadIdx.x;
-  const u32 reads = from.count(), writes = to.count();
   uint4 v[Unroll] = {};
 #pragma unroll
   for (int u = 0; u < Unroll; ++u) {
-    if (threadIdx.x + u * blockDim.x < reads)
+    if (IsFull || threadIdx.x + u * blockDim.x < from.count())
       v[u] = load<EvictLast>(from.data + first_read + u * blockDim.x);
   }
-#pragma unroll 1
-  for (u32 i = threadIdx.x; i < writes; i += blockDim.x) {
-    const u64 at = to.first() + i, scaled = (pattern.key + 2 * at) * kMix1;
-    reinterpret_cast<ulonglong2*>(to.data)[at] = {mix_scaled(scaled), mix_scaled(scaled + kMix1)};
-  }
-  if (reads == 0 && blockIdx.x > 0) return;
+  write_portion(to, pattern);
   u64 sum = 0;
 #pragma unroll
   for (int u = 0; u < Unroll; ++u) sum += checksum_share(v[u], 16 * (first_read + u * blockDim.x));
+  return sum;
+}
+
+template <int Unroll, bool EvictLast>
+__global__ void spread_kernel(Portions to, Portions from, Pattern pattern, bool warp_sums,
+                              u64* tally) {
+  prefetch_tally(tally);
+  u64 sum = 0;
+  if (from.count() == Unroll * blockDim.x) {
+    sum = read_and_write_portions<Unroll, EvictLast, true>(to, from, pattern);
+  } else if (from.count() > 0 || blockIdx.x == 0) {
+    sum = read_and_write_portions<Unroll, EvictLast, false>(to, from, pattern);
+  } else {
+    return write_portion(to, pattern);
+  }
   if (to.loose_bytes + from.loose_bytes && thread_index() == 0)
     sum += spread_loose_bytes(to.span(), from.span(), pattern);
   add_sum(tally, sum, warp_sums);
@@ -136,11 +154,12 @@ void spread(const Queue& queue, Span destination, Span source, Pattern pattern, 
   const auto kernel = by_unroll<4>(shape, [&](auto unroll) {
     return shape.evict_last ? spread_kernel<unroll(), true> : spread_kernel<unroll(), false>;
   });
-  const u64 most_vectors = larger(destination.size, source.size) / 16;
-  const u32 blocks = blocks_for(most_vectors, shape.threads * shape.unroll);
+  const u64 most_vectors = larger(larger(destination.size, source.size) / 16, 1);
+  const u32 tile = shape.threads * shape.unroll, blocks = blocks_for(most_vectors, tile);
+  const Portions to(destination, most_vectors, tile), from(source, most_vectors, tile);
   const int claim = shared_bytes(queue, kernel, shape);
-  kernel<<<blocks, shape.threads, claim, queue.stream()>>>({destination, blocks}, {source, blocks},
-                                                           pattern, shape.warp_sums, queue.tally());
+  kernel<<<blocks, shape.threads, claim, queue.stream()>>>(to, from, pattern, shape.warp_sums,
+                                                           queue.tally());
   queue.check_launch("the spread kernel");
 }
 

@@ -7,45 +7,31 @@ namespace {
 constexpr u32 kLargestTile = 8 * kMostThreads;  // in loads
 
 template <int Unroll>
-__device__ u64 read_tile(const uint4* data, u64 first) {
-  uint4 v[Unroll];
-#pragma unroll
-  for (int u = 0; u < Unroll; ++u) v[u] = __ldcg(data + first + u * blockDim.x);
-  u64 sum = 0;
-#pragma unroll
-  for (int u = 0; u < Unroll; ++u) sum += checksum_share(v[u], 16 * (first + u * blockDim.x));
-  return sum;
-}
-
-// One block reads what follows the last whole tile.
-__device__ u64 read_rest(Span span, u64 first) {
-  u64 sum = threadIdx.x == 0 ? loose_checksum(span) : 0;
-  for (u64 i = first; i < span.size / 16; i += blockDim.x)
-    sum += checksum_share(__ldcg(reinterpret_cast<const uint4*>(span.address) + i), 16 * i);
-  return sum;
+__device__ u64 tile_offset(u64 tile) {
+  return 16 * (tile * blockDim.x * Unroll + threadIdx.x);
 }
 
 // A grid's second dimension is the pass. Blocks start in order, so pass follows pass, and a buffer
-// larger than L2 cannot hide in it.
+// larger than L2 cannot hide in it. One block reads what follows the last whole tile.
 template <int Unroll>
 __global__ void coalesced_kernel(Span span, u32 whole_tiles, bool warp_sums, u64* tally) {
-  const auto* data = reinterpret_cast<const uint4*>(span.address);
-  const u64 first = u64(blockIdx.x) * blockDim.x * Unroll + threadIdx.x;
-  const u64 sum =
-      blockIdx.x < whole_tiles ? read_tile<Unroll>(data, first) : read_rest(span, first);
+  prefetch_tally(tally);
+  const u64 offset = tile_offset<Unroll>(blockIdx.x);
+  const u32 step = 16 * blockDim.x;
+  const u64 sum = blockIdx.x < whole_tiles ? read_vectors<Unroll>(span.address, offset, step)
+                                           : read_until(span.address, offset, step, span.size);
   add_sum(tally, sum, warp_sums);
 }
 
 template <int Unroll>
 __global__ void __launch_bounds__(kMostThreads, 1)
     looping_read_kernel(Span span, u32 whole_tiles, u32 passes, u64* tally) {
-  const auto* data = reinterpret_cast<const uint4*>(span.address);
-  const u32 per_tile = blockDim.x * Unroll;
+  const u32 step = 16 * blockDim.x;
   u64 sum = 0;
   take_turns(
       whole_tiles, passes,
-      [&](u64 tile) { sum += read_tile<Unroll>(data, tile * per_tile + threadIdx.x); },
-      [&] { sum += read_rest(span, u64(whole_tiles) * per_tile + threadIdx.x); });
+      [&](u64 tile) { sum += read_vectors<Unroll>(span.address, tile_offset<Unroll>(tile), step); },
+      [&] { sum += read_until(span.address, tile_offset<Unroll>(whole_tiles), step, span.size); });
   add_sum(tally, sum);
 }
 
@@ -123,6 +109,25 @@ __global__ void scattered_kernel(Walk walk, Units units, bool warp_sums, u64* ta
   add_sum(tally, sum, warp_sums);
 }
 
+// For wide accesses, each of which a team of neighbouring threads shares. A thread finds one slot
+// for all its loads. On an H200, finding one for each load leaves the SMs short of instructions.
+template <int Unroll>
+__global__ void wide_kernel(Walk walk, Units team, u32 accesses_ahead, bool warp_sums, u64* tally) {
+  const u64 access = team.access_of(thread_index());
+  u64 sum = 0;
+  if (access < walk.slots) {
+    const u64 begin = walk.slot(access) * walk.stride;
+    if (walk.order == Order::gather && threadIdx.x == 0)
+      prefetch_slot(walk, access + accesses_ahead);
+    const u64 offset = begin + 16 * u32(thread_index() - access * team.per_access);
+    const u32 step = 16 * team.per_access;
+    sum = begin + walk.width <= walk.span.size
+              ? read_vectors<Unroll>(walk.span.address, offset, step)
+              : read_until(walk.span.address, offset, step, walk.span.size);
+  }
+  add_sum(tally, sum, warp_sums);
+}
+
 __global__ void expected_kernel(Walk walk, Pattern pattern, u64* tally) {
   u64 sum = 0;
   for (u64 slot = thread_index(); slot < walk.slots; slot += thread_count()) {
@@ -165,7 +170,20 @@ void read_in_units(const Queue& queue, const Walk& walk, u32 passes, Shape shape
                                                          queue.tally());
 }
 
+void read_in_teams(const Queue& queue, const Walk& walk, u32 passes, Shape shape) {
+  const auto kernel = by_unroll<8>(shape, [](auto unroll) { return wide_kernel<unroll()>; });
+  const Units team(walk.width / 16 / shape.unroll);
+  const dim3 grid(blocks_for(walk.slots * team.per_access, shape.threads), passes);
+  const u32 accesses_ahead = u32(16 * kUnitsAhead / walk.width);
+  const int claim = shared_bytes(queue, kernel, shape);
+  kernel<<<grid, shape.threads, claim, queue.stream()>>>(walk, team, accesses_ahead,
+                                                         shape.warp_sums, queue.tally());
+}
+
 void read_scattered(const Queue& queue, const Walk& walk, u32 passes, Shape shape) {
+  constexpr u64 kLeastTeamBytes = 64;  // what DRAM fetches at once
+  if (walk.stride % 16 == 0 && walk.width % (kLeastTeamBytes * shape.unroll) == 0)
+    return read_in_teams(queue, walk, passes, shape);
   const u64 both = walk.width | walk.stride;
   const auto widest = both % 16 == 0  ? read_in_units<uint4>
                       : both % 8 == 0 ? read_in_units<uint2>

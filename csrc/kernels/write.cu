@@ -3,17 +3,24 @@
 namespace gpumicro::kernels {
 namespace {
 
-template <int Unroll>
-__global__ void write_kernel(Span span, Vectors vectors, Pattern pattern) {
-  const u64 first = u64(blockIdx.x) * blockDim.x * Unroll + threadIdx.x;
-#pragma unroll
-  for (int u = 0; u < Unroll; ++u) {
-    const u64 i = first + u * blockDim.x;
-    if (i < vectors.count) vectors.data[i] = pattern_vector(pattern, vectors.head + 16 * i);
-  }
-  if (first < vectors.loose) {
-    const u64 offset = vectors.loose_offset(first);
+// Writes a tile that is cut short, or is of a span that does not start on a vector.
+__device__ __noinline__ void write_odd_tile(Span span, Vectors vectors, Pattern pattern, u64 first,
+                                            u64 end) {
+  for (u64 i = first; i < smaller(end, vectors.count); i += blockDim.x)
+    vectors.data[i] = pattern_vector(pattern, vectors.head + 16 * i);
+  if (blockIdx.x == gridDim.x - 1 && threadIdx.x < vectors.loose) {
+    const u64 offset = vectors.loose_offset(threadIdx.x);
     span.bytes()[offset] = pattern.byte(offset);
+  }
+}
+
+template <int Unroll>
+__global__ void write_kernel(Span span, Vectors vectors, Pattern pattern, u32 plain_tiles) {
+  const u64 first = u64(blockIdx.x) * blockDim.x * Unroll + threadIdx.x;
+  if (blockIdx.x < plain_tiles) {
+    write_vectors<Unroll>(vectors.data + first, pattern, 2 * first);
+  } else {
+    write_odd_tile(span, vectors, pattern, first, first + blockDim.x * Unroll);
   }
 }
 
@@ -23,13 +30,9 @@ __global__ void __launch_bounds__(kMostThreads)
     looping_write_kernel(Span span, Pattern pattern, u32 whole_tiles, u32 passes) {
   auto* data = reinterpret_cast<ulonglong2*>(span.address);
   const u32 per_tile = blockDim.x * kLoopUnroll;
-  // Computing the pattern would hold a few SMs back, so its first product is a running sum.
   const auto write_tile = [&](u64 tile) {
     const u64 first = tile * per_tile + threadIdx.x;
-    u64 scaled = (pattern.key + 2 * first) * kMix1;
-#pragma unroll
-    for (u32 u = 0; u < kLoopUnroll; ++u, scaled += 2 * blockDim.x * kMix1)
-      __stcg(data + first + u * blockDim.x, {mix_scaled(scaled), mix_scaled(scaled + kMix1)});
+    write_vectors<kLoopUnroll>(data + first, pattern, 2 * first);
   };
   take_turns(whole_tiles, passes, write_tile, [&] {
     for (u64 i = u64(whole_tiles) * per_tile + threadIdx.x; i < span.size / 16; i += blockDim.x)
@@ -54,8 +57,10 @@ void write(const Queue& queue, Span span, Pattern pattern, u32 passes, Shape sha
   } else {
     const auto kernel = by_unroll<4>(shape, [](auto unroll) { return write_kernel<unroll()>; });
     const Vectors vectors(span);
-    const dim3 grid(blocks_for(vectors.count, shape.unroll * shape.threads), passes);
-    kernel<<<grid, shape.threads, 0, queue.stream()>>>(span, vectors, pattern);
+    const u64 tile_bytes = 16 * shape.unroll * shape.threads;
+    const dim3 grid(blocks_for(span.size, tile_bytes), passes);
+    const u32 plain_tiles = span.address % 16 == 0 ? u32(span.size / tile_bytes) : 0;
+    kernel<<<grid, shape.threads, 0, queue.stream()>>>(span, vectors, pattern, plain_tiles);
   }
   queue.check_launch("the write kernel");
 }

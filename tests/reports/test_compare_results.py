@@ -134,10 +134,10 @@ class TestCacheStates:
         comparison = gm.compare(read=kernel(9, cold=False, passes=64), mine=steady_call(9, 8))
         assert comparison["mine"].figure == "rate"
 
-    def test_a_steady_cost_is_compared_with_a_copys_net_time_and_the_gap(self):
+    def test_a_steady_cost_is_compared_with_a_copys_median(self):
         comparison = gm.compare(baseline=kernel(27, steady=True), mine=steady_call(21, 50))
-        assert comparison["mine"].ratio == pytest.approx((27 - 3 + 1) / 50)
-        assert comparison["mine"].net_ratio is None
+        assert comparison["mine"].ratio == pytest.approx(27 / 50)
+        assert comparison["mine"].net_ratio == pytest.approx((27 - 3) / (50 - 3))
         assert comparison.warnings == ()
         assert comparison.status == "fail"
 

@@ -96,7 +96,7 @@ BY_JOB = {
     ),
     "strided": _SCATTERED,
     "random": _SCATTERED,
-    "gather": _SCATTERED,
+    "gather": (*_SCATTERED, *_shapes((64, 8), (512, 4)), *_shapes((128, 4), blocks_per_sm=12)),
     "write": (
         Variant(threads=256),
         Variant(threads=512, unroll=2),
