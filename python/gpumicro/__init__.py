@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gpumicro.measure.roofline import roofline
     from gpumicro.measure.sweep import sweep
     from gpumicro.pastes.explain import explain
+    from gpumicro.render.plots.kernels import plot_roofline
     from gpumicro.reports.compare import compare
     from gpumicro.reports.loading import load
     from gpumicro.results.bandwidth import Bandwidth, Dot
@@ -76,6 +77,7 @@ else:
         "measure.roofline": ("roofline",),
         "measure.sweep": ("sweep",),
         "pastes.explain": ("explain",),
+        "render.plots.kernels": ("plot_roofline",),
         "reports.compare": ("compare",),
         "reports.loading": ("load",),
         "results.bandwidth": ("Bandwidth", "Dot"),
@@ -182,6 +184,7 @@ __all__ = [
     "latency",
     "load",
     "matrix",
+    "plot_roofline",
     "read",
     "release",
     "roofline",

@@ -1,6 +1,7 @@
 """The result of `compare`, as tables and for a terminal."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
@@ -14,32 +15,84 @@ from gpumicro.rules.codes import Code
 from gpumicro.values.units import format_figure
 from gpumicro.values.wording import counted, listed
 
-_MOST_CHANGES = 40
+MOST_CHANGES = 40
 _MOST_COMPARED = 16
 _FACTS_TITLE = "Differences in hardware and software"
+_VERDICTS = {
+    "same": Entry("tie", "dim"),
+    "faster": Entry("faster", "green"),
+    "slower": Entry("slower", "red"),
+    "unknown": Entry("unknown", "yellow"),
+}
 
 
 def for_terminal(comparison: Comparison) -> RenderableType:
     parts: list[RenderableType] = []
-    if comparison.kind != "results":
+    if verdicts.has_verdict(comparison):
         parts += [verdicts.for_terminal(comparison), blank_line()]
-    shown_findings = list(comparison.findings)
-    if comparison.kind == "pair":
+    if comparison.kind in ("pair", "sweeps"):
         before, after = comparison.subjects
         parts += [text(f"Before: {before}. After: {after}.", "dim"), blank_line()]
+    shown_findings = comparison.findings
+    if comparison.kind == "pair":
         # The table of changes already says all that this finding does.
-        shown_findings = [each for each in shown_findings if each.code != Code.REGRESSION.text]
-    parts += findings.for_terminal(shown_findings)
-    for table in tables(comparison):
-        parts += [terminal.table(table), blank_line()]
+        shown_findings = tuple(each for each in shown_findings if each.code != Code.REGRESSION.text)
+    drawn = [part for table in tables(comparison) for part in (terminal.table(table), blank_line())]
+    if has_figures_first(comparison):
+        parts += [*drawn, *findings.for_terminal(shown_findings)]
+    else:
+        parts += [*findings.for_terminal(shown_findings), *drawn]
     parts += terminal.flagged("not checked", verdicts.other_unchecked(comparison))
     parts += terminal.flagged("note", comparison.warnings)
     return Group(*parts)
 
 
-def tables(comparison: Comparison) -> Iterator[Table]:
+def has_figures_first(comparison: Comparison) -> bool:
+    """Whether the tables go above the findings. For reports, the findings matter more."""
+    return comparison.kind in ("results", "sweeps")
+
+
+def is_reference(comparison: Comparison, difference: Difference) -> bool:
+    """Whether this is the first of some named results, which is compared with itself."""
+    return comparison.kind == "results" and difference is comparison.differences[0]
+
+
+def row_names(comparison: Comparison, differences: Sequence[Difference]) -> list[str]:
+    """Return the words that tell each of these differences from the comparison's others."""
     if comparison.kind == "results":
-        yield _results_table(comparison.differences)
+        return [difference.subject for difference in differences]
+    has_many_subjects = len({difference.subject for difference in comparison.differences}) > 1
+    has_many_references = len({difference.against for difference in comparison.differences}) > 1
+    names = []
+    for difference in differences:
+        words = [difference.figure]
+        if has_many_subjects:
+            words.insert(0, difference.subject)
+        if has_many_references:
+            words.append(f"against {difference.against}")
+        names.append(", ".join(words))
+    return names
+
+
+def most_changed(differences: Sequence[Difference]) -> list[Difference]:
+    """Return as many as can be shown, in their own order. The slower ones are chosen first."""
+
+    def interest(position: int) -> tuple[bool, bool, float]:
+        each = differences[position]
+        return each.verdict == "slower", not each.within_noise, max(each.ratio, 1 / each.ratio)
+
+    positions = heapq.nlargest(MOST_CHANGES, range(len(differences)), key=interest)
+    return [differences[position] for position in sorted(positions)]
+
+
+def verdict(difference: Difference) -> Entry:
+    return _VERDICTS[difference.verdict]
+
+
+def tables(comparison: Comparison) -> Iterator[Table]:
+    if has_figures_first(comparison):
+        if comparison.differences:
+            yield (_results_table if comparison.kind == "results" else _sweeps_table)(comparison)
         return
     # A fleet has no table of changes, because its findings list the slow figures.
     if comparison.kind == "pair":
@@ -47,38 +100,74 @@ def tables(comparison: Comparison) -> Iterator[Table]:
         if changes:
             yield _changes_table(changes)
     if comparison.ok and comparison.differences:
-        yield _compared_table(comparison.differences)
+        yield _compared_table(comparison)
     if comparison.facts:
         yield _facts_table(comparison)
 
 
-def _results_table(differences: Sequence[Difference]) -> Table:
+def _results_table(comparison: Comparison) -> Table:
     """Return the table of named results, each compared with the first."""
-    first, *others = differences
-    has_net_speed = any(other.net_ratio for other in others)
-    headings = ["", first.figure, "speed"]
-    if has_net_speed:
-        headings.append("net speed")
-    rows = []
-    for difference in differences:
-        row: list[Entry | str] = [
-            difference.subject,
-            format_figure(difference.value, difference.unit),
-            f"{difference.ratio:.3f}x",
+    first, *others = differences = comparison.differences
+    columns = {"speed": [_speed(each.ratio) for each in differences]}
+    if any(each.interval for each in others):
+        columns["99% interval"] = [_interval(each) for each in differences]
+    if any(each.net_ratio for each in others):
+        columns["net speed"] = [_speed(each.net_ratio) for each in differences]
+    columns["noise"] = ["", *map(_noise, others)]
+    outcomes = ["", *map(verdict, others)]
+    rows: list[TableRow] = [
+        [each.subject, format_figure(each.value, each.unit), *cells, outcome]
+        for each, outcome, *cells in zip(differences, outcomes, *columns.values(), strict=True)
+    ]
+    return Table("", ["", first.figure, *columns, ""], rows, notes=_verdict_notes(others))
+
+
+def _sweeps_table(comparison: Comparison) -> Table:
+    """Return the table of two sweeps, with a row for each point that they share."""
+    differences = comparison.differences
+    shown = most_changed(differences)
+    rows: list[TableRow] = [
+        [
+            each.figure,
+            format_figure(each.reference, each.unit),
+            format_figure(each.value, each.unit),
+            _speed(each.ratio),
+            _noise(each),
+            verdict(each),
         ]
-        if has_net_speed:
-            row.append(f"{difference.net_ratio:.3f}x" if difference.net_ratio else "-")
-        row.append("" if difference is first else _verdict(difference))
-        rows.append(row)
-    return Table("", [*headings, ""], rows)
+        for each in shown
+    ]
+    counts = Counter(verdict(each).text for each in differences)
+    tally = ", ".join(f"{words}: {count:,}" for words, count in counts.most_common())
+    notes = _verdict_notes(shown)
+    if len(shown) < len(differences):
+        notes.append(f"These {len(shown)} are slower or changed the most. to_csv() gives them all.")
+    title = f"{counted(len(differences), 'point')} ({tally})"
+    return Table(title, ["", "before", "after", "speed", "noise", ""], rows, notes=notes)
 
 
-def _verdict(difference: Difference) -> Entry:
-    if difference.noise is None:
-        return Entry("too few samples to tell", "yellow")
-    if difference.within_noise:
-        return Entry(f"within the noise of {difference.noise:.1%}", "dim")
-    return Entry(difference.verdict, "green" if difference.ratio > 1 else "red")
+def _speed(ratio: float | None) -> str:
+    return f"{ratio:.3f}x" if ratio else "-"
+
+
+def _interval(difference: Difference) -> str:
+    if difference.interval is None:
+        return ""
+    slowest, fastest = difference.interval
+    return f"{slowest:.3f} to {fastest:.3f}"
+
+
+def _noise(difference: Difference) -> str:
+    return "-" if difference.noise is None else f"{difference.noise:.1%}"
+
+
+def _verdict_notes(differences: Sequence[Difference]) -> list[str]:
+    notes = []
+    if any(each.within_noise for each in differences):
+        notes.append("A tie is a difference that is within the noise.")
+    if any(each.noise is None for each in differences):
+        notes.append("A verdict is unknown if there were too few samples to tell.")
+    return notes
 
 
 def _changes_table(changes: Sequence[Difference]) -> Table:
@@ -90,41 +179,32 @@ def _changes_table(changes: Sequence[Difference]) -> Table:
             format_figure(change.value, change.unit),
             Entry(f"{change.ratio - 1:+.1%}", "red" if change.ratio < 1 else "green"),
         ]
-        for change in worst_first[:_MOST_CHANGES]
+        for change in worst_first[:MOST_CHANGES]
     ]
     notes = []
-    if len(changes) > _MOST_CHANGES:
-        notes.append(f"and {len(changes) - _MOST_CHANGES} more; -o FILE.csv saves them all")
+    if len(changes) > MOST_CHANGES:
+        notes.append(f"and {len(changes) - MOST_CHANGES} more; -o FILE.csv saves them all")
     headings = ["", "before", "after", "speed"]
     return Table("Changes larger than the noise", headings, rows, notes=notes)
 
 
-def _compared_table(differences: Sequence[Difference]) -> Table:
+def _compared_table(comparison: Comparison) -> Table:
     """Show what a pass rests on: the figures that came closest to being called slower."""
 
     def margin(difference: Difference) -> float:
         return (1 - difference.ratio) / (difference.noise or 1)
 
-    has_many_subjects = len({difference.subject for difference in differences}) > 1
-    has_many_references = len({difference.against for difference in differences}) > 1
-
-    def label(difference: Difference) -> str:
-        words = [difference.figure]
-        if has_many_subjects:
-            words.insert(0, difference.subject)
-        if has_many_references:
-            words.append(f"against {difference.against}")
-        return ", ".join(words)
-
+    differences = comparison.differences
+    closest = heapq.nlargest(_MOST_COMPARED, differences, key=margin)
     rows: list[TableRow] = [
         [
-            label(each),
+            name,
             format_figure(each.reference, each.unit),
             format_figure(each.value, each.unit),
             f"{each.ratio - 1:+.1%}",
             f"-{each.noise or 0:.0%}",
         ]
-        for each in heapq.nlargest(_MOST_COMPARED, differences, key=margin)
+        for name, each in zip(row_names(comparison, closest), closest, strict=True)
     ]
     title, notes = f"Compared: {counted(len(differences), 'figure')}", []
     if len(differences) > len(rows):

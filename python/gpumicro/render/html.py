@@ -94,10 +94,7 @@ def _elements(result: Record) -> Iterator[str]:
     if isinstance(result, Report):
         yield from _report(result)
     elif isinstance(result, Comparison):
-        if result.kind != "results":
-            yield _verdict(result)
-        yield from _problems(result, result.warnings)
-        yield from map(_table, comparison.tables(result))
+        yield from _comparison(result)
     elif isinstance(result, Explanation):
         yield _verdict(result)
         yield _tag("p", explanation.what_was_read(result), "dim")
@@ -113,6 +110,14 @@ def _elements(result: Record) -> Iterator[str]:
         yield _table(measurement.table(result))
     else:
         yield _table(measurement.table_of_fields(result))
+
+
+def _comparison(result: Comparison) -> Iterator[str]:
+    if verdicts.has_verdict(result):
+        yield _verdict(result)
+    tables = list(map(_table, comparison.tables(result)))
+    problems = list(_problems(result, result.warnings))
+    yield from tables + problems if comparison.has_figures_first(result) else problems + tables
 
 
 def _report(report: Report) -> Iterator[str]:

@@ -28,7 +28,12 @@ def title(result: Bandwidth | Latency) -> str:
     place = f"on {timing.device}" if timing.route == "local" else where(timing)
     if isinstance(result, Latency):
         quantity = "latency" if result.net_s is None else "time"
-        return f"{quantity} {place}: {format_latency(result)}"
+        figure = format_latency(result)
+        if result.steady_s:
+            figure += f", steady {format_time(result.steady_s)}"
+        if result.fraction_of_ceiling:
+            figure += f", {result.fraction_of_ceiling:.1%} of the ceiling"
+        return f"{quantity} {place}: {figure}"
     rate = format_rate(result.gbps)
     if result.peak_gbps:
         rate += f", {result.fraction_of_peak:.1%} of {format_rate(result.peak_gbps)}"
@@ -51,6 +56,7 @@ def _details(result: Bandwidth | Latency) -> Iterator[tuple[str, str]]:
     median = f"{format_time(timing.median_s)}, median of {len(timing.samples_s)}"
     yield "time", f"{median} (p5 to p99: {format_time(timing.p5_s)} to {format_time(timing.p99_s)})"
     yield from _timer_details(timing, "an empty call" if result is timing else "the launch")
+    yield from _steady_details(timing)
     if isinstance(result, Dot | Latency) and result.roofline:
         yield "roofline", roofline.describe(result.roofline)
     if timing.route != "local":
@@ -74,6 +80,26 @@ def _timer_details(timing: Latency, floor_name: str) -> Iterator[tuple[str, str]
     if timing.tflops:
         rates.append(format_tflops(timing.tflops))
     yield "rate", ", ".join(rates)
+
+
+def _steady_details(timing: Latency) -> Iterator[tuple[str, str]]:
+    """Yield the cost of a call among many, and how it compares with the ceiling."""
+    if timing.steady_s:
+        cost = _time_and_rate(timing.steady_s, timing.nbytes)
+        yield "steady", f"{cost}, per call among many, with writes paid for"
+    if timing.ceiling_s:
+        traffic = {"reads": timing.read_bytes, "writes": timing.write_bytes}
+        job = " and ".join(f"{verb} {format_size(size)}" for verb, size in traffic.items() if size)
+        cost = _time_and_rate(timing.ceiling_s, timing.nbytes)
+        yield "ceiling", f"{cost}, for the fastest kernel that {job or 'has the same traffic'}"
+    if timing.fraction_of_ceiling:
+        yield "reached", f"{timing.fraction_of_ceiling:.1%} of the ceiling's speed"
+
+
+def _time_and_rate(seconds: float, nbytes: int | None) -> str:
+    if not nbytes:
+        return format_time(seconds)
+    return f"{format_time(seconds)} ({format_rate(nbytes / seconds / 1e9)})"
 
 
 def table_of_fields(record: Record) -> Table:

@@ -1,54 +1,147 @@
 """A sweep as a table, with one row for each point."""
 
+import itertools
+import re
 from collections.abc import Iterator, Sequence
 
-from gpumicro.render.parts.tables import Entry, Table, TableRow
+from gpumicro.render.parts import parameters
+from gpumicro.render.parts.tables import Entry, Table, TableRow, as_entry
 from gpumicro.results.bandwidth import Bandwidth
-from gpumicro.results.latency import Latency
-from gpumicro.results.record import plain
+from gpumicro.results.latency import Latency, timing_of
 from gpumicro.results.sweep import Point, Sweep
-from gpumicro.values.units import format_rate, format_time
+from gpumicro.values.units import format_rate, format_tflops, format_time
 
-_LONGEST_VALUE = 40
 _CLOCK_NAMES = {"events": "CUDA events", "wall": "the wall clock"}
+_OPTIONAL_COLUMNS = ("mean", "p5", "p99")  # A narrow terminal loses them in this order.
+_COLUMN_GAP = 2
+_MOST_POINTS_NAMED = 3
+_FIGURE = re.compile(r"\d[\d.,]*( ([KMGT]iB|bytes|[nµm]?s)\b)?")
+
+Results = Sequence[Bandwidth | Latency]
 
 
-def varying_parameters(sweep: Sweep) -> list[str]:
-    """Return the parameters that take more than one value, or all of them if none does."""
-    if not sweep.points:
-        return []
-    names = list(sweep.points[0].parameters)
-    varying = [
-        name
-        for name in names
-        if len({str(plain(point.parameters[name])) for point in sweep.points}) > 1
-    ]
-    return varying or names
+def table(sweep: Sweep, width: int | None = None) -> Table:
+    """Return the table, with only as many of the optional columns as fit into `width`."""
+    results = [point.result for point in sweep.points if point.result]
+    columns = _columns(results)
+    whole = _table(sweep, columns)
+    optional = list(_OPTIONAL_COLUMNS)
+    if "bandwidth" in columns and "compute" in columns:
+        optional.append("bandwidth" if is_compute_bound(results) else "compute")
+    for name in optional:
+        if width and name in columns and _width(whole) > width:
+            del columns[name]
+            whole = _table(sweep, columns)
+    return whole
 
 
-def table(sweep: Sweep) -> Table:
-    parameters = varying_parameters(sweep)
-    clocks = {_clock(point.result) for point in sweep.points if point.result}
-    # A clock that all points share gets a note. Clocks that differ get a column.
-    figures = [_figures(point.result, with_clock=len(clocks) > 1) for point in sweep.points]
-    columns = list(dict.fromkeys(column for row in figures for column in row)) or ["result"]
+def is_steady(results: Results) -> bool:
+    """Whether rates come from `steady_s`. They do only if all have one, so that all are alike."""
+    return all(isinstance(result, Latency) and result.steady_s for result in results)
 
+
+def is_compute_bound(results: Results) -> bool:
+    """Whether arithmetic bounds any of the timings, so that TFLOP/s says more than GB/s."""
+    rooflines = (timing_of(result).roofline for result in results)
+    return any(roofline and roofline.bound == "compute" for roofline in rooflines)
+
+
+def seconds(timing: Latency, *, steady: bool) -> float:
+    return timing.steady_s if steady and timing.steady_s else timing.median_s
+
+
+def best_points(sweep: Sweep) -> tuple[Point, ...]:
+    """Return the best point and then those tied with it, or none if to be best means nothing.
+
+    That is so for timings of different amounts of work, of which the smallest would always win.
+    """
+    results = [point.result for point in sweep.points if point.result]
+    amounts = {
+        (timing.size, (timing.nbytes or 0) / timing.items, (timing.flops or 0) / timing.items)
+        for timing in results
+        if isinstance(timing, Latency)
+    }
+    best = sweep.best
+    if best is None or len(results) < 2 or len(amounts) > 1:
+        return ()
+    return (best, *(point for point in sweep.ties if point is not best))
+
+
+def _table(sweep: Sweep, columns: dict[str, list[str]]) -> Table:
+    names = parameters.varying(sweep)
+    texts = [parameters.texts(sweep, name) for name in names]
+    values = [[column[position] for column in texts] for position in range(len(sweep.points))]
+    best = best_points(sweep)
+    marks = {id(point): "best" if point is best[0] else "tie" for point in best}
+
+    figures = zip(*columns.values(), strict=True)
     rows: list[TableRow] = []
-    for point, by_column in zip(sweep.points, figures, strict=True):
-        values = _values(point, parameters)
-        if point.result:
-            rows.append([*values, *(by_column.get(column, "") for column in columns)])
-        else:
-            rows.append([*values, Entry("FAILED", "red")])
+    for point, own_values in zip(sweep.points, values, strict=True):
+        row: list[Entry | str] = list(own_values)
+        row += next(figures) if point.result else [Entry("FAILED", "red")]
+        if id(point) in marks:
+            row.append(Entry(marks[id(point)], "green"))
+        rows.append(row)
+    headings = [*names, *(columns or ["result"])]
+    if best:
+        headings.append("")
+    point_names = [", ".join(map("=".join, zip(names, own, strict=True))) for own in values]
+    notes = [*_messages(sweep, point_names), *_how_timed(sweep)]
+    if len(best) > 1:
+        notes.append("A tie is within the noise of the best.")
+    return Table("", headings, rows, len(names), notes)
 
-    notes = list(_notes(sweep, parameters))
-    if len(clocks) == 1 and (clock := clocks.pop()):
-        notes.append(f"Timed by {_CLOCK_NAMES[clock]}.")
-    return Table("", [*parameters, *columns], rows, len(parameters), notes)
+
+def _width(table: Table) -> int:
+    columns = itertools.zip_longest(table.headings, *table.rows, fillvalue="")
+    widths = [max(len(as_entry(cell).text) for cell in column) for column in columns]
+    return sum(widths) + _COLUMN_GAP * (len(widths) - 1)
 
 
-def _values(point: Point, parameters: Sequence[str]) -> list[str]:
-    return [str(plain(point.parameters[name]))[:_LONGEST_VALUE] for name in parameters]
+def _columns(results: Results) -> dict[str, list[str]]:
+    """Return the figures of the results, by heading. A column that says nothing is left out."""
+    steady = is_steady(results)
+    rows = [
+        _bandwidth_figures(result) if isinstance(result, Bandwidth) else _figures(result, steady)
+        for result in results
+    ]
+    headings = dict.fromkeys(heading for row in rows for heading in row)
+    columns = {
+        heading: [row.get(heading) or "-" for row in rows]
+        for heading in headings
+        if any(row.get(heading) for row in rows)
+    }
+    if all(timing_of(result).items == 1 for result in results):
+        columns.pop("per item", None)
+    clocks = list(map(_clock, results))
+    if len(set(clocks)) > 1:  # A clock that all points share gets a note instead.
+        columns["clock"] = [clock or "-" for clock in clocks]
+    return columns
+
+
+def _bandwidth_figures(result: Bandwidth) -> dict[str, str]:
+    return {
+        "bandwidth": format_rate(result.gbps),
+        "of peak": f"{result.fraction_of_peak:.1%}" if result.fraction_of_peak else "-",
+        "median": format_time(result.latency.median_s),
+    }
+
+
+def _figures(timing: Latency, steady: bool) -> dict[str, str]:
+    """Return the figures of one timing, by heading. Those that it lacks are empty."""
+    cost_s = seconds(timing, steady=steady)
+    return {
+        "median": format_time(timing.median_s),
+        "mean": format_time(timing.mean_s),
+        "p5": format_time(timing.p5_s),
+        "p99": format_time(timing.p99_s),
+        "per item": format_time(timing.per_item_s),
+        "cycles": "" if timing.cycles is None else f"{timing.cycles:.0f}",
+        "steady": format_time(timing.steady_s) if timing.steady_s else "",
+        "bandwidth": format_rate(timing.nbytes / cost_s / 1e9) if timing.nbytes else "",
+        "compute": format_tflops(timing.flops / cost_s / 1e12) if timing.flops else "",
+        "of ceiling": f"{timing.fraction_of_ceiling:.1%}" if timing.fraction_of_ceiling else "",
+    }
 
 
 def _clock(result: Bandwidth | Latency) -> str | None:
@@ -58,38 +151,35 @@ def _clock(result: Bandwidth | Latency) -> str | None:
     return None
 
 
-def _figures(result: Bandwidth | Latency | None, *, with_clock: bool) -> dict[str, str]:
-    """Return the figures of one point, by the headings of their columns."""
-    if result is None:
-        return {}
-    if isinstance(result, Bandwidth):
-        return {
-            "bandwidth": format_rate(result.gbps),
-            "of peak": f"{result.fraction_of_peak:.1%}" if result.fraction_of_peak else "-",
-            "median": format_time(result.latency.median_s),
-        }
-    figures = {
-        "median": format_time(result.median_s),
-        "mean": format_time(result.mean_s),
-        "p5": format_time(result.p5_s),
-        "p99": format_time(result.p99_s),
-    }
-    if result.cycles is None:
-        figures["per item"] = format_time(result.per_item_s)
-    else:
-        figures["cycles"] = f"{result.cycles:.0f}"
-    if with_clock and (clock := _clock(result)):
-        figures["clock"] = clock
-    return figures
+def _how_timed(sweep: Sweep) -> Iterator[str]:
+    results = [point.result for point in sweep.points if point.result]
+    clocks = set(map(_clock, results))
+    if len(clocks) == 1 and (clock := clocks.pop()):
+        yield f"Timed by {_CLOCK_NAMES[clock]}."
+    if any(isinstance(result, Latency) and result.steady_s for result in results):
+        basis = "it" if is_steady(results) else "the median"
+        yield f"Steady is per call among many, with writes paid for. Rates come from {basis}."
 
 
-def _notes(sweep: Sweep, parameters: Sequence[str]) -> Iterator[str]:
-    """Yield each warning or reason for failure once, with the points that have it."""
-    points_by_message: dict[str, list[str]] = {}
-    for point in sweep.points:
-        messages = point.result.warnings if point.result else [point.reason or ""]
-        for message in messages:
-            points_by_message.setdefault(message, []).append(" ".join(_values(point, parameters)))
-    for message, points in points_by_message.items():
-        subject = "every point" if len(points) == len(sweep.points) else ", ".join(points)
-        yield f"{subject}: {message}"
+def _messages(sweep: Sweep, point_names: Sequence[str]) -> Iterator[str]:
+    """Yield each warning or reason for failure once, with the points that have it.
+
+    Warnings that differ only in their numbers count as one.
+    """
+    groups: dict[str, dict[int, str]] = {}  # The message of each point, by the point's position.
+    for position, point in enumerate(sweep.points):
+        if point.result is None:
+            groups.setdefault(point.reason or "", {})[position] = point.reason or ""
+            continue
+        for warning in point.result.warnings:
+            groups.setdefault(_FIGURE.sub("#", warning), {})[position] = warning
+    for messages in groups.values():
+        named = list(messages)[:_MOST_POINTS_NAMED]
+        subject = "; ".join(point_names[position] for position in named)
+        if len(messages) == len(sweep.points):
+            subject = "every point"
+        elif len(messages) > len(named):
+            subject += f" and {len(messages) - len(named)} more"
+        if len(set(messages.values())) > 1:
+            subject += " (with the figures of the first)"
+        yield f"{subject}: {messages[named[0]]}"

@@ -37,6 +37,11 @@ def line(result: WithVerdict) -> str:
     return f"{_status(result)}: {summary}"
 
 
+def has_verdict(comparison: Comparison) -> bool:
+    """Whether to show the status. Results that were only set side by side did not earn a PASS."""
+    return comparison.kind != "results" or not comparison.ok or bool(comparison.timings)
+
+
 def for_terminal(result: WithVerdict) -> Text:
     return text(line(result), STYLES[result.status])
 
@@ -126,7 +131,13 @@ def _sensitivity(report: Report) -> str:
 
 
 def _comparison_passed(comparison: Comparison) -> str:
-    summary = f"no errors and no slow results in {counted(len(comparison.subjects), 'report')}."
+    first = comparison.subjects[0] if comparison.subjects else ""
+    if comparison.kind == "results":
+        summary = f"no candidate is slower than {first}."
+    elif comparison.kind == "sweeps":
+        summary = f"no point is slower than in {first}."
+    else:
+        summary = f"no errors and no slow results in {counted(len(comparison.subjects), 'report')}."
     if comparison.warnings:
         summary += f" See the {counted(len(comparison.warnings), 'note')} below."
     return summary

@@ -15,6 +15,7 @@ from gpumicro.render import (
     html,
     links,
     measurement,
+    plots,
     soak,
     survey,
     sweep,
@@ -62,12 +63,9 @@ def require_metrics() -> None:
 
 
 def as_picture(result: Record, ax: Any) -> Any:
-    try:
-        from gpumicro.render.plots import picture
-    except ModuleNotFoundError as error:
-        raise UnsupportedError(
-            f"Plots need matplotlib: pip install matplotlib ({error})."
-        ) from None
+    plots.require_matplotlib()
+    from gpumicro.render.plots import picture
+
     return picture.draw(result, ax)
 
 
@@ -83,7 +81,7 @@ def for_terminal(result: Record, width: int) -> RenderableType:
     if isinstance(result, Bandwidth | Latency):
         return terminal.table(measurement.table(result))
     if isinstance(result, Sweep):
-        return terminal.table(sweep.table(result))
+        return terminal.table(sweep.table(result, width))
     return terminal.table(measurement.table_of_fields(result))
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from gpumicro.results.finding import Finding, Judged, notable
 from gpumicro.results.latency import Latency
-from gpumicro.results.record import Record, Tabular
+from gpumicro.results.record import Pictured, Record, Tabular
 from gpumicro.values import files
 from gpumicro.values.files import PathLike
 from gpumicro.values.wording import counted, show
@@ -70,7 +70,7 @@ class FactChange(Record):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Comparison(Judged, Tabular):
+class Comparison(Judged, Pictured, Tabular):
     """The result of `compare` or `time_paired`.
 
     It is true if nothing failed and everything could be checked. `timings` has the samples of each

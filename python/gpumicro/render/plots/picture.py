@@ -2,14 +2,26 @@
 
 import io
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gpumicro.render.parts import grids
-from gpumicro.render.plots import bars, heat_map, histogram, roofline, sweep, timeline
+from gpumicro.render.plots import (
+    bars,
+    comparison,
+    heat_map,
+    histogram,
+    kernel_roofline,
+    roofline,
+    sweep,
+    timeline,
+)
+from gpumicro.render.plots.kernels import Kernel
 from gpumicro.results.bandwidth import Bandwidth
+from gpumicro.results.comparison import Comparison
 from gpumicro.results.latency import Latency
 from gpumicro.results.matrix import Matrix
 from gpumicro.results.record import Record
@@ -17,6 +29,7 @@ from gpumicro.results.report import Report
 from gpumicro.results.roofline import Roofline
 from gpumicro.results.sweep import Sweep
 from gpumicro.values import files
+from gpumicro.values.wording import show
 
 
 class Picture(Figure):
@@ -36,10 +49,7 @@ class Picture(Figure):
 
 def draw(result: Record, ax: Axes | None) -> Any:
     """Draw the result on `ax`, or on new axes, and return the figure."""
-    if ax is None:
-        is_soak = isinstance(result, Report) and result.kind == "soak"
-        size = timeline.SIZE if is_soak else (7.2, 4.4)
-        ax = Picture(figsize=size, dpi=110, layout="constrained").add_subplot()
+    ax = _given_or_new(ax, _figure_size(result))
     ax.spines[["top", "right"]].set_visible(False)
     if isinstance(result, Sweep):
         sweep.draw(ax, result)
@@ -47,11 +57,36 @@ def draw(result: Record, ax: Axes | None) -> Any:
         heat_map.draw(ax, grids.of_matrix(result))
     elif isinstance(result, Report):
         _draw_report(ax, result)
+    elif isinstance(result, Comparison):
+        comparison.draw(ax, result)
     elif isinstance(result, Roofline):
         roofline.draw(ax, result)
     elif isinstance(result, Bandwidth | Latency):
         histogram.draw(ax, result)
     return ax.figure
+
+
+def draw_kernels(kernels: Sequence[Kernel], ax: Axes | None) -> Any:
+    """Draw the kernels' roofline on `ax`, or on new axes, and return the figure."""
+    ax = _given_or_new(ax, kernel_roofline.figure_size(kernels))
+    kernel_roofline.draw(ax, kernels)
+    return ax.figure
+
+
+def _given_or_new(ax: object, inches: tuple[float, float]) -> Axes:
+    if ax is None:
+        return Picture(figsize=inches, dpi=110, layout="constrained").add_subplot()
+    if not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one matplotlib Axes, got {show(ax)}")
+    return ax
+
+
+def _figure_size(result: Record) -> tuple[float, float]:
+    if isinstance(result, Comparison):
+        return comparison.figure_size(result)
+    if isinstance(result, Report) and result.kind == "soak":
+        return timeline.SIZE
+    return 7.2, 4.4
 
 
 def _draw_report(ax: Axes, report: Report) -> None:

@@ -2,9 +2,10 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from gpumicro.render.plots.style import BLUE, GREY, RED, set_title
+from gpumicro.render.plots.ticks import plain_number
 from gpumicro.results.roofline import Roofline
 from gpumicro.values.units import format_rate, format_tflops, format_time
 
@@ -12,14 +13,17 @@ from gpumicro.values.units import format_rate, format_tflops, format_time
 def draw(ax: Axes, roofline: Roofline) -> None:
     peak_gbps, peak_tflops = roofline.peak_gbps, roofline.peak_tflops
     if not (peak_gbps and peak_tflops and roofline.nbytes and roofline.flops):
-        raise ValueError("cannot plot a roofline without nbytes, flops, peak_gbps and peak_tflops")
+        raise ValueError(
+            "cannot plot a roofline without nbytes, flops, peak_gbps and peak_tflops; for work that"
+            " lacks some of them, use gpumicro.plot_roofline"
+        )
     peak_tbps = peak_gbps / 1e3
     ridge = peak_tflops / peak_tbps  # At this intensity, the two limits meet.
     intensity = roofline.flops / roofline.nbytes
 
     xs = np.array([min(intensity, ridge) / 10, ridge, max(intensity, ridge) * 10])
     label = f"peaks: {format_rate(peak_gbps)} and {format_tflops(peak_tflops)}"
-    ax.loglog(xs, np.minimum(peak_tbps * xs, peak_tflops), color=GREY, label=label)
+    ax.plot(xs, np.minimum(peak_tbps * xs, peak_tflops), color=GREY, label=label)
 
     best_tflops = min(peak_tbps * intensity, peak_tflops)
     label = f"at best {format_time(roofline.time_s)}"
@@ -32,10 +36,15 @@ def draw(ax: Axes, roofline: Roofline) -> None:
         label = f"measured {measured}, {roofline.efficiency:.1%} of the best speed"
         ax.plot(intensity, measured_tflops, "o", markersize=5, color=RED, label=label)
 
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(LogLocator())
-        axis.set_major_formatter(lambda value, _: f"{value:g}")
-    ax.set(xlabel="arithmetic intensity, FLOP/byte", ylabel="TFLOP/s")
-    ax.grid(alpha=0.25)
+    set_axes(ax)
     ax.legend(frameon=False, loc="lower right")
     set_title(ax, f"Roofline: {roofline.bound}-bound")
+
+
+def set_axes(ax: Axes) -> None:
+    ax.set(xscale="log", yscale="log", xlabel="arithmetic intensity, FLOP/byte", ylabel="TFLOP/s")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(LogLocator())
+        axis.set_major_formatter(lambda value, _: plain_number(value))
+        axis.set_minor_formatter(NullFormatter())
+    ax.grid(alpha=0.25)

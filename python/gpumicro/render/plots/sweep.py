@@ -1,146 +1,257 @@
 """A sweep as curves. One parameter runs along the x axis, and the others make a curve each."""
 
 import contextlib
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from gpumicro.render.plots.style import GREY, literal, set_title
-from gpumicro.render.sweep import varying_parameters
+from gpumicro.render import sweep as sweep_view
+from gpumicro.render.parts import parameters
+from gpumicro.render.plots import style, ticks
+from gpumicro.render.plots.style import GREY, SMALL_TYPE, literal, set_title
+from gpumicro.render.sweep import Results
 from gpumicro.results.bandwidth import Bandwidth, common_peak_gbps
 from gpumicro.results.latency import Latency, timing_of
-from gpumicro.results.matrix import figure
-from gpumicro.results.record import plain
-from gpumicro.results.sweep import Point, Sweep
+from gpumicro.results.sweep import Sweep
 from gpumicro.values import labels
-from gpumicro.values.units import GIB, KIB, MIB, format_rate, format_size, format_time, parse_size
+from gpumicro.values.units import format_rate, format_size, format_tflops, format_time, parse_size
 from gpumicro.values.wording import counted
 
 _SIZE_PARAMETERS = ("size", "n")
 _LOG_SCALE_RATIO = 50  # Times that differ by more than this factor get a logarithmic axis.
 _HEADROOM = 1.06
 _LEFT_EDGE = 0.2  # Within this share of the axis, a cache's name would not fit left of its line.
-
-Results = Sequence[Bandwidth | Latency]
-Curves = dict[str, list[tuple[Any, float]]]  # The x and y of each point, by the curve's label.
+_MOST_TICKED_VALUES = 12  # With more values than this, the ticks are round numbers instead.
+_LONGEST_NAME_PT = 130
+_MOST_KEYS_INSIDE = 5  # A longer legend goes beside the plot.
+_MOST_KEYS = 20
+_COLOURS = 10  # After so many curves, matplotlib's colours repeat, so the marker changes.
+_MARKERS = "osD^v"
 
 
 class _XAxis(NamedTuple):
-    """The parameter along the x axis. If `is_size`, the results' bytes stand in for its values."""
+    """The parameter along the x axis, and where on the axis each point of the sweep is.
+
+    If the values are not numbers, `names` has them, and a position is an index into that.
+    """
 
     parameter: str
-    is_numeric: bool
+    positions: Sequence[float]
     is_size: bool = False
+    names: Sequence[str] = ()
+
+
+class _YAxis(NamedTuple):
+    unit: str
+    label: str
+    figure: Callable[[Bandwidth | Latency], float]
 
 
 def draw(ax: Axes, sweep: Sweep) -> None:
     results = [point.result for point in sweep.points if point.result]
     if not results:
         raise ValueError("cannot plot this sweep, because every point of it failed")
-    is_bandwidth = all(isinstance(result, Bandwidth) for result in results)
-    x_axis = _choose_x_axis(sweep, results)
-    curves = _curves(sweep, x_axis, is_bandwidth)
-    for label, points in curves.items():
-        if x_axis.is_numeric:
-            ax.plot(*zip(*sorted(points), strict=True), "o-", markersize=3.5, label=label)
-        else:
-            ax.plot(*zip(*points, strict=True), "o", markersize=7, label=label)
+    x_axis, y_axis = _choose_x_axis(sweep, results), _choose_y_axis(results)
+    curves = _curves(sweep, x_axis)
+    for number, (label, curve) in enumerate(curves.items()):
+        xs, ys = [x for x, _ in curve], [y_axis.figure(result) for _, result in curve]
+        marker = _MARKERS[number // _COLOURS % len(_MARKERS)]
+        line, size = ("None", 6) if x_axis.names else ("-", 3.5)
+        key = style.fitted(label, 1.5 * _LONGEST_NAME_PT)
+        ax.plot(xs, ys, marker=marker, linestyle=line, markersize=size, label=key)
+    _draw_legend_and_marks(ax, sweep, x_axis, y_axis, curves)
 
-    _set_x_axis(ax, x_axis, curves)
+    _set_x_axis(ax, x_axis)
     ax.grid(axis="y", alpha=0.25)
-    if is_bandwidth:
-        _set_bandwidth_axis(ax, results)
+    ax.set_ylabel(y_axis.label)
+    if y_axis.unit == "s":
+        _set_time_axis(ax, list(map(y_axis.figure, results)))
     else:
-        _set_time_axis(ax, results)
-    if x_axis.is_size:
+        _mark_peak(ax, y_axis.unit, results)
+        _start_at_zero(ax)
+    is_own_size = x_axis.parameter in _SIZE_PARAMETERS and results[0].size is not None
+    if x_axis.is_size and is_own_size:
         _mark_caches(ax, results[0])
-    if len(curves) > 1:
-        ax.legend(frameon=False)
-    set_title(ax, _title(results[0], x_axis, failed=len(sweep.points) - len(results)))
+    set_title(ax, _title(results[0], y_axis, failed=len(sweep.points) - len(results)))
 
 
 def _choose_x_axis(sweep: Sweep, results: Results) -> _XAxis:
     """Return the size if that varies, or else the last numeric parameter, or else the last one."""
-    parameters = varying_parameters(sweep)
-    size_parameters = [name for name in parameters if name in _SIZE_PARAMETERS]
-    sizes = {result.size for result in results} - {None}
-    if size_parameters and len(sizes) > 1:
-        return _XAxis(size_parameters[-1], is_numeric=True, is_size=True)
-    for name in reversed(parameters):
-        if all(type(_value(point, name)) in (int, float) for point in sweep.points):
-            return _XAxis(name, is_numeric=True)
-    return _XAxis(parameters[-1] if parameters else "", is_numeric=False)
+    varying = parameters.varying(sweep)
+    size_parameters = [name for name in varying if name in _SIZE_PARAMETERS]
+    sizes = {result.size for result in results}
+    if size_parameters and len(sizes) > 1 and None not in sizes:
+        positions = [(point.result and point.result.size) or math.nan for point in sweep.points]
+        return _XAxis(size_parameters[-1], positions, is_size=True)
+
+    numeric = []
+    for name in varying:
+        is_size = parameters.counts_bytes(sweep, name)
+        values = [_number(value, is_size) for value in parameters.values(sweep, name)]
+        if all(type(value) in (int, float) for value in values):
+            numeric.append(_XAxis(name, values, is_size))
+    if numeric:
+        preferred = [axis for axis in numeric if axis.is_size or axis.parameter in size_parameters]
+        return (preferred or numeric)[-1]
+
+    name = varying[-1] if varying else ""
+    values = list(map(str, parameters.values(sweep, name)))
+    indexes = {value: index for index, value in enumerate(dict.fromkeys(values))}
+    return _XAxis(name, [indexes[value] for value in values], names=list(indexes))
 
 
-def _value(point: Point, name: str) -> Any:
+def _number(value: Any, is_size: bool) -> Any:
     """Return a parameter's value. A count of bytes is a number, even if it was given as text."""
-    value = plain(point.parameters.get(name, ""))
-    if name.endswith("_bytes") and isinstance(value, str):
+    if is_size and isinstance(value, str):
         with contextlib.suppress(ValueError):
             return parse_size(value, least=0)
     return value
 
 
-def _curves(sweep: Sweep, x_axis: _XAxis, is_bandwidth: bool) -> Curves:
-    others = [name for name in varying_parameters(sweep) if name != x_axis.parameter]
+def _choose_y_axis(results: Results) -> _YAxis:
+    """Return the rate of what bounds the work, if every result has one, and otherwise the time."""
+    steady = sweep_view.is_steady(results)
+    basis = ", from the steady time" if steady else ""
+
+    def seconds(result: Bandwidth | Latency) -> float:
+        return sweep_view.seconds(timing_of(result), steady=steady)
+
+    def gbps(result: Bandwidth | Latency) -> float:
+        return (result.nbytes or 0) / seconds(result) / 1e9
+
+    def tflops(result: Bandwidth | Latency) -> float:
+        return (timing_of(result).flops or 0) / seconds(result) / 1e12
+
+    has_bytes = all(isinstance(result, Bandwidth) or result.nbytes for result in results)
+    has_flops = all(timing_of(result).flops for result in results)
+    if has_flops and (sweep_view.is_compute_bound(results) or not has_bytes):
+        return _YAxis("TFLOP/s", f"TFLOP/s{basis}", tflops)
+    if has_bytes:
+        return _YAxis("GB/s", f"GB/s{basis}", gbps)
+    return _YAxis("s", "steady time" if steady else "median time", seconds)
+
+
+Curves = dict[str, list[tuple[float, Bandwidth | Latency]]]  # Each x and result, by their label.
+
+
+def _curves(sweep: Sweep, x_axis: _XAxis) -> Curves:
+    others = [name for name in parameters.varying(sweep) if name != x_axis.parameter]
+    texts = {name: parameters.texts(sweep, name) for name in others}
     curves: Curves = {}
-    for point in sweep.points:
-        if not point.result:
-            continue
-        x = _value(point, x_axis.parameter)
-        if x_axis.is_size:
-            x = point.result.size
-        elif not x_axis.is_numeric:
-            x = literal(x)
-        y = figure(point.result) if is_bandwidth else timing_of(point.result).median_s
-        label = ", ".join(f"{name}={plain(point.parameters[name])}" for name in others)
-        curves.setdefault(literal(label), []).append((x, y))
-    return curves
+    for index, (point, x) in enumerate(zip(sweep.points, x_axis.positions, strict=True)):
+        if point.result:
+            label = ", ".join(f"{name}={texts[name][index]}" for name in others)
+            curves.setdefault(label, []).append((x, point.result))
+    return {label: sorted(curve, key=lambda pair: pair[0]) for label, curve in curves.items()}
 
 
-def _set_x_axis(ax: Axes, x_axis: _XAxis, curves: Curves) -> None:
-    ax.set_xlabel("size, bytes" if x_axis.is_size else literal(x_axis.parameter))
-    if x_axis.is_numeric and all(x > 0 for points in curves.values() for x, _ in points):
+def _draw_legend_and_marks(
+    ax: Axes, sweep: Sweep, x_axis: _XAxis, y_axis: _YAxis, curves: Curves
+) -> None:
+    keys = list(ax.lines[-len(curves) :][:_MOST_KEYS]) if len(curves) > 1 else []
+    if y_axis.unit == "GB/s":
+        keys += _draw_ceilings(ax, curves, joined=not x_axis.names)
+    best_ids = set(map(id, sweep_view.best_points(sweep)))
+    best = [
+        (x, y_axis.figure(point.result))
+        for point, x in zip(sweep.points, x_axis.positions, strict=True)
+        if point.result and id(point) in best_ids
+    ]
+    # The highest of some bandwidths is plain to see, and a curve's flat top would be all rings.
+    is_timing = isinstance(sweep.best and sweep.best.result, Latency)
+    if best and (is_timing or x_axis.names):
+        label = "tied for the best" if len(best) > 1 else "best"
+        if any(timing_of(point.result).items > 1 for point in sweep.points if point.result):
+            label += " time per item"
+        ring = {"color": "black", "markerfacecolor": "none", "markersize": 11}
+        keys += ax.plot(*zip(*best, strict=True), "o", label=label, **ring)
+    if not keys:
+        return
+    title = f"the first {_MOST_KEYS} of {len(curves)} curves" if len(curves) > _MOST_KEYS else None
+    place: dict[str, Any] = {}
+    if len(keys) > _MOST_KEYS_INSIDE:
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "labelspacing": 0.3}
+    names = [str(key.get_label()) for key in keys]
+    ax.legend(keys, names, frameon=False, fontsize=SMALL_TYPE, title=title, **place)
+
+
+def _draw_ceilings(ax: Axes, curves: Curves, *, joined: bool) -> list[Line2D]:
+    """Draw each curve's ceiling, if it has one. Return one of those lines, for the legend."""
+    lines = []
+    for curve in curves.values():
+        points = [
+            (x, result.nbytes / result.ceiling_s / 1e9)
+            for x, result in curve
+            if isinstance(result, Latency) and result.nbytes and result.ceiling_s
+        ]
+        if points:
+            look = {"linestyle": "--" if joined else "None", "marker": "_", "linewidth": 1}
+            lines += ax.plot(*zip(*points, strict=True), color=GREY, label="ceiling", **look)
+    return lines[:1]
+
+
+def _set_x_axis(ax: Axes, x_axis: _XAxis) -> None:
+    is_elements = x_axis.is_size and x_axis.parameter == "n"
+    ax.set_xlabel("size" if is_elements else literal(x_axis.parameter))
+    if x_axis.names:
+        _set_named_ticks(ax, x_axis.names)
+        return
+    values = sorted({x for x in x_axis.positions if not math.isnan(x)})
+    steps = [after - before for before, after in itertools.pairwise(values)]
+    is_evenly_spaced = len(steps) > 1 and math.isclose(min(steps), max(steps))
+    if values[0] > 0 and not is_evenly_spaced:
         ax.set_xscale("log", base=2)
-        if x_axis.is_size or x_axis.parameter.endswith("_bytes"):
-            ax.xaxis.set_major_formatter(lambda x, _: _short_size(round(x)))
-        else:
-            ax.xaxis.set_major_formatter(lambda x, _: f"{x:g}")
+        powers = range(math.ceil(math.log2(values[0])), math.floor(math.log2(values[-1])) + 1)
+        if len(values) > _MOST_TICKED_VALUES and len(powers) > 2:
+            values = [2.0**power for power in powers]
+    elif len(values) > _MOST_TICKED_VALUES and not x_axis.is_size:
+        values = list(MaxNLocator(steps=[1, 2, 5, 10]).tick_values(values[0], values[-1]))
+    ticks.set_ticks(ax, values, _size_tick if x_axis.is_size else ticks.plain_number)
 
 
-def _short_size(size: int) -> str:
-    """Write a size briefly enough for a tick, as in "64K"."""
-    for prefix, scale in (("T", 1024 * GIB), ("G", GIB), ("M", MIB), ("K", KIB)):
-        if size >= scale:
-            return f"{size / scale:.4g}{prefix}"
-    return str(size)
+def _size_tick(size: float) -> str:
+    return format_size(round(size))
 
 
-def _set_bandwidth_axis(ax: Axes, results: Results) -> None:
-    if peak := common_peak_gbps(rate for rate in results if isinstance(rate, Bandwidth)):
-        ax.axhline(peak, color=GREY, linewidth=1)
-        ax.annotate(
-            f"peak, {format_rate(peak)}",
-            xy=(0, peak),
-            xycoords=("axes fraction", "data"),
-            xytext=(4, 3),
-            textcoords="offset points",
-            color=GREY,
-        )
-    _start_at_zero(ax)
-    ax.set_ylabel("GB/s")
+def _set_named_ticks(ax: Axes, names: Sequence[str]) -> None:
+    shown = [style.fitted(name, _LONGEST_NAME_PT) for name in names]
+    room_pt = style.size_pt(ax)[0] / len(names)
+    ax.set_xlim(-0.5, len(names) - 0.5)
+    slanted = 1.5 * max(map(style.width_pt, shown)) > room_pt
+    ticks.set_ticks(ax, range(len(names)), lambda index: shown[round(index)], slanted=slanted)
 
 
-def _set_time_axis(ax: Axes, results: Results) -> None:
-    times = [timing_of(result).median_s for result in results]
+def _mark_peak(ax: Axes, unit: str, results: Results) -> None:
+    """Draw a line at the hardware's limit, if the results that know of one agree on it."""
+    rooflines = [each.roofline for each in results if isinstance(each, Latency) and each.roofline]
+    peaks = {each.peak_gbps if unit == "GB/s" else each.peak_tflops for each in rooflines}
+    peak = peaks.pop() if len(peaks) == 1 else None
+    if not rooflines:
+        peak = common_peak_gbps(rate for rate in results if isinstance(rate, Bandwidth))
+    if not peak:
+        return
+    ax.axhline(peak, color=GREY, linewidth=1)
+    ax.annotate(
+        f"peak, {format_rate(peak) if unit == 'GB/s' else format_tflops(peak)}",
+        xy=(0, peak),
+        xycoords=("axes fraction", "data"),
+        xytext=(4, 3),
+        textcoords="offset points",
+        color=GREY,
+    )
+
+
+def _set_time_axis(ax: Axes, times: Sequence[float]) -> None:
     if max(times) > _LOG_SCALE_RATIO * min(times):
         ax.set_yscale("log")
         ax.yaxis.set_minor_formatter(NullFormatter())
     else:
         _start_at_zero(ax)
-    ax.set_ylabel("median time")
     ax.yaxis.set_major_formatter(lambda y, _: format_time(y) if y else "0")
 
 
@@ -183,11 +294,13 @@ def _mark_size(ax: Axes, size: int, name: str) -> None:
     )
 
 
-def _title(result: Bandwidth | Latency, x_axis: _XAxis, failed: int) -> str:
+def _title(result: Bandwidth | Latency, y_axis: _YAxis, failed: int) -> str:
     if isinstance(result, Bandwidth):
         quantity = result.operation
+    elif y_axis.unit == "s":
+        quantity = "time" if result.size is None else "latency"
     else:
-        quantity = "latency" if x_axis.is_size else "time"
+        quantity = "speed"
     timing = timing_of(result)
     gpu_name = timing.conditions.gpu if timing.conditions else None
     title = f"{quantity} on {gpu_name or timing.device}"
