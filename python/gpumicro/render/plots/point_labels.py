@@ -24,8 +24,8 @@ _ANGLES = (0, -45, -90, 180, 135, 90, -135, 45, -22, -68, 158, 112, -112, -158, 
 class PointLabels(Artist):
     """Places its labels each time that the plot is drawn, because only then is its size known.
 
-    A label keeps clear of the plot's points, lines and legend, and of the other labels. If it has no
-    room, it is hidden.
+    A label keeps clear of the plot's points, lines and legend, and of the other labels.
+    One that finds no room is hidden.
     """
 
     def __init__(self, ax: Axes) -> None:
