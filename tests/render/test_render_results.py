@@ -71,10 +71,10 @@ def test_a_sweep_shows_only_the_parameters_that_vary():
 def test_a_sweep_has_a_column_for_the_clock_only_if_clocks_differ():
     same = sweep.table(sweep_of(timed_by("wall"), timed_by("wall")))
     assert "clock" not in same.headings
-    assert len(same.notes) == 1
+    assert "Timed by the wall clock." in same.notes
     mixed = sweep.table(sweep_of(timed_by("wall"), timed_by("events")))
-    assert [row[-1] for row in mixed.rows] == ["wall", "events"]
-    assert not mixed.notes
+    assert [row[mixed.headings.index("clock")] for row in mixed.rows] == ["wall", "events"]
+    assert not any(note.startswith("Timed by") for note in mixed.notes)
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,7 @@ def test_a_narrow_terminal_loses_the_spread_and_keeps_the_rates(monkeypatch, col
     monkeypatch.setenv("COLUMNS", str(columns))
     timing = dataclasses.replace(STEADY, flops=1e8)
     headings, row, *_ = str(swept(lambda **_: timing, BLOCK_M=[1, 2], warps=[4, 8])).splitlines()
-    assert ("p99" in headings) == has_spread
+    assert ("mean" in headings) == has_spread
     assert "2000 GB/s" in row
     assert "80.0%" in row
 

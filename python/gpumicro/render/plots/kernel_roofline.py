@@ -18,7 +18,7 @@ _ROOF_COLOURS = (BLUE, "#d9730d", GREEN, "#8e54c4", "#0e9aa7", "#b5478f", "#8a6d
 _MOST_NAMED_POINTS = 14  # More points than this show only their numbers in the list.
 _LABEL_WIDTH_PT = 100
 _ROOM = 3  # The axes go beyond the outermost points by this factor.
-_FEWEST_ROWS = 8  # With fewer kernels, the bars do not grow to fill the list.
+_FULL_LIST = 12  # With fewer kernels, the list is less tall than the plot.
 _PLOT_WIDTH, _LIST_WIDTH = 0.52, 0.45  # These are shares of the whole width.
 _TEXT_WIDTH, _FIGURES_WIDTH = 0.92, 0.66  # The most that they may take of a row of the list.
 
@@ -42,12 +42,12 @@ def draw(ax: Axes, kernels: Sequence[Kernel]) -> None:
     }
     set_title(ax, f"Roofline of {gpu}" if gpu else "Roofline")
     if not any(map(_has_point, kernels)):
-        _draw_list(ax, kernels, colours, rows=len(kernels))
+        _draw_list(ax, kernels, colours)
         return
     ax.set_axis_off()
     _draw_plot(ax.inset_axes((0, 0, _PLOT_WIDTH, 1)), kernels, colours, gpu)
-    list_ax = ax.inset_axes((1 - _LIST_WIDTH, 0, _LIST_WIDTH, 1))
-    _draw_list(list_ax, kernels, colours, rows=max(len(kernels), _FEWEST_ROWS))
+    height = min(len(kernels) / _FULL_LIST, 1)
+    _draw_list(ax.inset_axes((1 - _LIST_WIDTH, 1 - height, _LIST_WIDTH, height)), kernels, colours)
 
 
 def _has_point(kernel: Kernel) -> bool:
@@ -89,7 +89,7 @@ def _draw_plot(ax: Axes, kernels: Sequence[Kernel], colours: Colours, gpu: str |
         start = peak / peak_tbps if peak_tbps else left
         label = _compute_roof_name(peak, gpu)
         ax.plot([start, right], [peak, peak], color=colours[peak], label=label)
-    ax.legend(loc="upper left", fontsize=SMALL_TYPE, frameon=False)
+    ax.legend(loc="best", fontsize=SMALL_TYPE, frameon=False)
 
     labels = PointLabels(ax)
     for (number, kernel), x, y in zip(numbered.items(), xs, ys, strict=True):
@@ -112,10 +112,11 @@ def _compute_roof_name(peak_tflops: float, gpu: str | None) -> str:
     return f"{dtypes or 'compute'}, {format_tflops(peak_tflops)}"
 
 
-def _draw_list(ax: Axes, kernels: Sequence[Kernel], colours: Colours, rows: int) -> None:
+def _draw_list(ax: Axes, kernels: Sequence[Kernel], colours: Colours) -> None:
+    rows = len(kernels)
     shares = [kernel.roofline.efficiency or 0 for kernel in kernels]
     fills = [_colour(kernel.roofline, colours) for kernel in kernels]
-    ax.barh(range(len(kernels)), shares, height=0.85, color=fills, alpha=0.25)
+    ax.barh(range(rows), shares, height=0.85, color=fills, alpha=0.25)
     ax.set(xlim=(0, 1), ylim=(rows - 0.5, -0.5), yticks=[])
     ax.spines[["top", "right"]].set_visible(False)
     ax.xaxis.set_major_formatter(PercentFormatter(1))

@@ -168,7 +168,7 @@ def _draw_legend_and_marks(
         label = "tied for the best" if len(best) > 1 else "best"
         if any(timing_of(point.result).items > 1 for point in sweep.points if point.result):
             label += " time per item"
-        ring = {"color": "black", "markerfacecolor": "none", "markersize": 11}
+        ring: dict[str, Any] = {"color": "black", "markerfacecolor": "none", "markersize": 11}
         keys += ax.plot(*zip(*best, strict=True), "o", label=label, **ring)
     if not keys:
         return
@@ -190,8 +190,8 @@ def _draw_ceilings(ax: Axes, curves: Curves, *, joined: bool) -> list[Line2D]:
             if isinstance(result, Latency) and result.nbytes and result.ceiling_s
         ]
         if points:
-            look = {"linestyle": "--" if joined else "None", "marker": "_", "linewidth": 1}
-            lines += ax.plot(*zip(*points, strict=True), color=GREY, label="ceiling", **look)
+            xs, ys = zip(*points, strict=True)
+            lines += ax.plot(xs, ys, "_--" if joined else "_", color=GREY, label="ceiling")
     return lines[:1]
 
 
