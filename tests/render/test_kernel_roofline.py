@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 import pytest
+from made_up_kernels import AWKWARD_NAMES, H100, mostly_on_the_host, timed
 from made_up_matrices import rate
-from made_up_timings import AWKWARD_NAMES, H100, mostly_on_the_host, timed
 
 import gpumicro as gm
 from paths import SAVED_REPORTS

@@ -4,12 +4,13 @@ import dataclasses
 import io
 
 import pytest
-from made_up_timings import (
+from made_up_kernels import (
     AWKWARD_NAMES,
     compared_sweeps,
     difference,
     paired,
     slower_finding,
+    swept,
     timed,
 )
 
@@ -109,6 +110,17 @@ def test_two_sweeps_have_a_row_for_each_point():
     assert "size=4 MiB 100 µs 125 µs 0.800x 1.0% slower" in lines(result)
     names = [label.get_text() for label in drawn(result).get_yticklabels()]
     assert names == ["size=1 MiB", "size=4 MiB"]
+
+
+def test_a_slower_point_of_real_sweeps_is_given_once_and_a_failed_point_has_its_reason():
+    old = swept(lambda n: timed(100), n=[1, 2, 3])
+    same, slower = swept(lambda n: timed(100 * n), n=[1, 2]).points
+    new = gm.Sweep(points=(same, slower, gm.Point(parameters={"n": 3}, reason="no room")))
+    result = gm.compare(baseline=old, new=new)
+    for shown in (str(result), result._repr_html_()):
+        assert shown.count("0.500x") == 1
+        assert "n=3: no room" in shown
+    assert drawn(result).get_title("left").startswith("FAIL")
 
 
 def test_a_slower_point_is_never_among_those_left_out():

@@ -5,8 +5,8 @@ import io
 import itertools
 
 import pytest
+from made_up_kernels import AWKWARD_NAMES, MIB, swept, timed
 from made_up_matrices import rate
-from made_up_timings import AWKWARD_NAMES, MIB, swept, timed
 
 import gpumicro as gm
 from gpumicro.render import measurement, sweep

@@ -1,5 +1,6 @@
 """The result of `compare`, as tables and for a terminal."""
 
+import dataclasses
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from gpumicro.render.parts import terminal
 from gpumicro.render.parts.tables import Entry, Table, TableRow
 from gpumicro.render.parts.terminal import blank_line, text
 from gpumicro.results.comparison import Comparison, Difference
+from gpumicro.results.finding import Finding
 from gpumicro.rules.codes import Code
 from gpumicro.values.units import format_figure
 from gpumicro.values.wording import counted, listed
@@ -33,10 +35,10 @@ def for_terminal(comparison: Comparison) -> RenderableType:
     if comparison.kind in ("pair", "sweeps"):
         before, after = comparison.subjects
         parts += [text(f"Before: {before}. After: {after}.", "dim"), blank_line()]
-    shown_findings = comparison.findings
+    shown_findings = findings_beside_tables(comparison)
     if comparison.kind == "pair":
         # The table of changes already says all that this finding does.
-        shown_findings = tuple(each for each in shown_findings if each.code != Code.REGRESSION.text)
+        shown_findings = [each for each in shown_findings if each.code != Code.REGRESSION.text]
     drawn = [part for table in tables(comparison) for part in (terminal.table(table), blank_line())]
     if has_figures_first(comparison):
         parts += [*drawn, *findings.for_terminal(shown_findings)]
@@ -50,6 +52,17 @@ def for_terminal(comparison: Comparison) -> RenderableType:
 def has_figures_first(comparison: Comparison) -> bool:
     """Whether the tables go above the findings. For reports, the findings matter more."""
     return comparison.kind in ("results", "sweeps")
+
+
+def findings_beside_tables(comparison: Comparison) -> list[Finding]:
+    """Return the findings, without the evidence that only repeats the rows of the table above."""
+    if not has_figures_first(comparison):
+        return list(comparison.findings)
+    slowdowns = Code.REGRESSION.text, Code.BELOW_BASELINE.text
+    return [
+        dataclasses.replace(each, evidence="") if each.code in slowdowns else each
+        for each in comparison.findings
+    ]
 
 
 def is_reference(comparison: Comparison, difference: Difference) -> bool:

@@ -1,5 +1,6 @@
 """Results as HTML, for a notebook or a page of their own. All text goes through `_escape`."""
 
+import dataclasses
 import html
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -116,7 +117,8 @@ def _comparison(result: Comparison) -> Iterator[str]:
     if verdicts.has_verdict(result):
         yield _verdict(result)
     tables = list(map(_table, comparison.tables(result)))
-    problems = list(_problems(result, result.warnings))
+    shown = dataclasses.replace(result, findings=tuple(comparison.findings_beside_tables(result)))
+    problems = list(_problems(shown, result.warnings))
     yield from tables + problems if comparison.has_figures_first(result) else problems + tables
 
 

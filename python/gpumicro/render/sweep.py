@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from gpumicro.render.parts import parameters
+from gpumicro.render.parts import sweep_axes
 from gpumicro.render.parts.tables import Entry, Table, TableRow, as_entry
 from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.latency import Latency, timing_of
@@ -61,14 +61,11 @@ def best_points(sweep: Sweep) -> tuple[Point, ...]:
         for timing in results
         if isinstance(timing, Latency)
     }
-    best = sweep.best
-    if best is None or len(results) < 2 or len(amounts) > 1:
-        return ()
-    return (best, *(point for point in sweep.ties if point is not best))
+    return sweep.ties if len(results) > 1 and len(amounts) <= 1 else ()
 
 
 def _table(sweep: Sweep, columns: dict[str, list[str]]) -> Table:
-    names = parameters.varying(sweep)
+    names = sweep_axes.varying(sweep)
     texts = [parameters.texts(sweep, name) for name in names]
     values = [[column[position] for column in texts] for position in range(len(sweep.points))]
     best = best_points(sweep)

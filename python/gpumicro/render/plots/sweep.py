@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from gpumicro.render import sweep as sweep_view
-from gpumicro.render.parts import parameters
+from gpumicro.render.parts import sweep_axes
 from gpumicro.render.plots import style, ticks
 from gpumicro.render.plots.style import GREY, SMALL_TYPE, literal, set_title
 from gpumicro.render.sweep import Results
@@ -82,7 +82,7 @@ def draw(ax: Axes, sweep: Sweep) -> None:
 
 def _choose_x_axis(sweep: Sweep, results: Results) -> _XAxis:
     """Return the size if that varies, or else the last numeric parameter, or else the last one."""
-    varying = parameters.varying(sweep)
+    varying = sweep_axes.varying(sweep)
     size_parameters = [name for name in varying if name in _SIZE_PARAMETERS]
     sizes = {result.size for result in results}
     if size_parameters and len(sizes) > 1 and None not in sizes:
@@ -91,8 +91,8 @@ def _choose_x_axis(sweep: Sweep, results: Results) -> _XAxis:
 
     numeric = []
     for name in varying:
-        is_size = parameters.counts_bytes(sweep, name)
-        values = [_number(value, is_size) for value in parameters.values(sweep, name)]
+        is_size = sweep_axes.counts_bytes(sweep, name)
+        values = [_number(value, is_size) for value in sweep_axes.values(sweep, name)]
         if all(type(value) in (int, float) for value in values):
             numeric.append(_XAxis(name, values, is_size))
     if numeric:
@@ -100,7 +100,7 @@ def _choose_x_axis(sweep: Sweep, results: Results) -> _XAxis:
         return (preferred or numeric)[-1]
 
     name = varying[-1] if varying else ""
-    values = list(map(str, parameters.values(sweep, name)))
+    values = list(map(str, sweep_axes.values(sweep, name)))
     indexes = {value: index for index, value in enumerate(dict.fromkeys(values))}
     return _XAxis(name, [indexes[value] for value in values], names=list(indexes))
 
@@ -140,8 +140,8 @@ Curves = dict[str, list[tuple[float, Bandwidth | Latency]]]  # Each x and result
 
 
 def _curves(sweep: Sweep, x_axis: _XAxis) -> Curves:
-    others = [name for name in parameters.varying(sweep) if name != x_axis.parameter]
-    texts = {name: parameters.texts(sweep, name) for name in others}
+    others = [name for name in sweep_axes.varying(sweep) if name != x_axis.parameter]
+    texts = {name: sweep_axes.texts(sweep, name) for name in others}
     curves: Curves = {}
     for index, (point, x) in enumerate(zip(sweep.points, x_axis.positions, strict=True)):
         if point.result:

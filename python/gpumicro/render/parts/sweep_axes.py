@@ -3,8 +3,8 @@
 from typing import Any
 
 from gpumicro.results.latency import Latency
-from gpumicro.results.record import plain
 from gpumicro.results.sweep import Sweep
+from gpumicro.values import parameters
 from gpumicro.values.units import MIB, format_size
 
 _LONGEST_VALUE = 40
@@ -21,7 +21,8 @@ def varying(sweep: Sweep) -> list[str]:
 
 def values(sweep: Sweep, name: str) -> list[Any]:
     """Return the value of a parameter at each point."""
-    return [plain(point.parameters.get(name, "")) for point in sweep.points]
+    given = ({name: point.parameters.get(name, "")} for point in sweep.points)
+    return [parameters.storable(each)[name] for each in given]
 
 
 def counts_bytes(sweep: Sweep, name: str) -> bool:
