@@ -66,7 +66,7 @@ def best_points(sweep: Sweep) -> tuple[Point, ...]:
 
 def _table(sweep: Sweep, columns: dict[str, list[str]]) -> Table:
     names = sweep_axes.varying(sweep)
-    texts = [parameters.texts(sweep, name) for name in names]
+    texts = [sweep_axes.texts(sweep, name) for name in names]
     values = [[column[position] for column in texts] for position in range(len(sweep.points))]
     best = best_points(sweep)
     marks = {id(point): "best" if point is best[0] else "tie" for point in best}

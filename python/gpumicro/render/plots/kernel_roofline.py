@@ -77,9 +77,9 @@ def _draw_plot(ax: Axes, kernels: Sequence[Kernel], colours: Colours, gpu: str |
     compute_peaks = [peak for peak in colours if peak]
     ridges = [peak / peak_tbps for peak in compute_peaks if peak_tbps]
     left, right = min([*xs, *ridges]) / _ROOM, max([*xs, *ridges]) * _ROOM**2
-    roofline_plot.set_axes(ax)
     ax.spines[["top", "right"]].set_visible(False)
     ax.set(xlim=(left, right), ylim=(min(ys) / _ROOM, max([*ys, *compute_peaks]) * _ROOM))
+    roofline_plot.set_axes(ax)
 
     if peak_gbps:
         end = max(ridges, default=right)

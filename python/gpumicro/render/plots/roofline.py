@@ -9,6 +9,8 @@ from gpumicro.render.plots.ticks import plain_number
 from gpumicro.results.roofline import Roofline
 from gpumicro.values.units import format_rate, format_tflops, format_time
 
+_SHORT_AXIS_RATIO = 200  # On a shorter axis, the powers of ten would be too few ticks.
+
 
 def draw(ax: Axes, roofline: Roofline) -> None:
     peak_gbps, peak_tflops = roofline.peak_gbps, roofline.peak_tflops
@@ -44,7 +46,9 @@ def draw(ax: Axes, roofline: Roofline) -> None:
 def set_axes(ax: Axes) -> None:
     ax.set(xscale="log", yscale="log", xlabel="arithmetic intensity, FLOP/byte", ylabel="TFLOP/s")
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(LogLocator())
+        lowest, highest = axis.get_view_interval()
+        is_short = highest < _SHORT_AXIS_RATIO * lowest
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_short else (1,)))
         axis.set_major_formatter(lambda value, _: plain_number(value))
         axis.set_minor_formatter(NullFormatter())
     ax.grid(alpha=0.25)

@@ -25,7 +25,6 @@ from gpumicro.values.wording import counted
 _SIZE_PARAMETERS = ("size", "n")
 _LOG_SCALE_RATIO = 50  # Times that differ by more than this factor get a logarithmic axis.
 _HEADROOM = 1.06
-_LEFT_EDGE = 0.2  # Within this share of the axis, a cache's name would not fit left of its line.
 _MOST_TICKED_VALUES = 12  # With more values than this, the ticks are round numbers instead.
 _LONGEST_NAME_PT = 130
 _MOST_KEYS_INSIDE = 5  # A longer legend goes beside the plot.
@@ -267,29 +266,31 @@ def _mark_caches(ax: Axes, result: Bandwidth | Latency) -> None:
         return
     is_copy = isinstance(result, Bandwidth) and result.operation == "copy"
     bypasses_l1 = isinstance(result, Bandwidth) and not labels.is_host(result.device)
+    at_top = isinstance(result, Latency)  # That is where a curve of latencies leaves room.
     for level, size in conditions.cache_bytes.items():
         if level == "L1" and bypasses_l1:
             continue
         if is_copy:  # The source and the destination share the cache.
-            _mark_size(ax, size // 2, f"half of {level}")
+            _mark_size(ax, size // 2, f"half of {level}", at_top=at_top)
         else:
-            _mark_size(ax, size, level)
+            _mark_size(ax, size, level, at_top=at_top)
 
 
-def _mark_size(ax: Axes, size: int, name: str) -> None:
+def _mark_size(ax: Axes, size: int, name: str, *, at_top: bool) -> None:
     left, right = ax.get_xlim()
     if not left < size < right:
         return
-    is_near_left_edge = size < left * (right / left) ** _LEFT_EDGE
     ax.axvline(size, color=GREY, linestyle=":", linewidth=1)
     ax.annotate(
         f"{literal(name)}, {format_size(size)}",
-        xy=(size, 1),
+        xy=(size, 0.98 if at_top else 0.02),
         xycoords=("data", "axes fraction"),
-        xytext=(4 if is_near_left_edge else -4, -3),
+        xytext=(-2, 0),
         textcoords="offset points",
-        ha="left" if is_near_left_edge else "right",
-        va="top",
+        rotation=90,
+        ha="right",
+        va="top" if at_top else "bottom",
+        fontsize=SMALL_TYPE,
         color=GREY,
     )
 
