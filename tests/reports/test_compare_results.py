@@ -130,6 +130,10 @@ class TestCacheStates:
         assert not gm.compare(baseline=kernel(9, cold=False, passes=64), mine=mine).ok
         assert gm.compare(baseline=kernel(9, cold=False), mine=mine).ok
 
+    def test_the_timers_error_is_shared_among_the_passes_of_a_sample(self):
+        old, new = (kernel(us, cold=False, passes=1000) for us in (0.01, 0.011))
+        assert gm.compare(baseline=old, new=new).status == "fail"
+
     def test_many_warm_passes_have_no_steady_cost(self):
         comparison = gm.compare(read=kernel(9, cold=False, passes=64), mine=steady_call(9, 8))
         assert comparison["mine"].figure == "rate"

@@ -55,7 +55,9 @@ def _drift(speed: Speed) -> float:
     if not is_timed_call(speed.result):
         if any(labels.is_host(place) for place in (timing.device, timing.src, timing.dst)):
             return OWN_WITH_HOST
-        return max(OWN_ON_GPU, TIMER_S / speed.seconds) if timing.floor_s else OWN_ON_GPU
+        if not (timing.floor_s and timing.conditions):
+            return OWN_ON_GPU
+        return max(OWN_ON_GPU, TIMER_S / (speed.seconds * timing.conditions.passes))
     is_by_wall_clock = timing.conditions is not None and timing.conditions.clock == "wall"
     shares = [CALL_BY_WALL_CLOCK if is_by_wall_clock else CALL_BY_EVENTS]
     if timing.throttled_by:
