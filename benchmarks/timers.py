@@ -73,6 +73,28 @@ def rulers() -> Iterator[Row]:
         )
 
 
+def profiled_us(fn: Action) -> float:
+    """Return the median time of the function's kernel in torch.profiler, each from a cold L2."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(50):
+            gm.flush_l2()
+            fn()
+        torch.cuda.synchronize()
+    kernels = [each for each in profile.events() if each.device_type.name == "CUDA"]
+    return statistics.median(each.device_time for each in kernels if "gpumicro" not in each.name)
+
+
+def profiler() -> Iterator[Row]:
+    """This goes last, because launches stay slower once the profiler has run."""
+    actions = {f"a spin of {us} µs": ruler.spin(us) for us in (2, 100)}
+    for mib in (4, 64):
+        actions[f"a negation in place, {mib} MiB"] = torch.randn(mib << 18, device="cuda").neg_
+    nets_us = {name: gm.time(fn).net_s * 1e6 for name, fn in actions.items()}
+    for name, fn in actions.items():
+        over_us = profiled_us(fn) - nets_us[name]
+        yield Row(f"torch.profiler less net_s: {name}", over_us, " µs", note=f"{nets_us[name]:.2f}")
+
+
 def awkward() -> Iterator[Row]:
     for name, fn in {"first use": ruler.uncompiled(100), **ruler.awkward(torch)}.items():
         latency, took = timed(gm.time, fn)
@@ -99,4 +121,4 @@ def model() -> Iterator[Row]:
 if __name__ == "__main__":
     # These imports bring on a full garbage collection, which must not fall within a measurement.
     gc.collect()
-    sys.exit(report(rulers(), awkward(), model()))
+    sys.exit(report(rulers(), awkward(), model(), profiler()))

@@ -14,7 +14,12 @@ from gpumicro.render.parts.tables import as_entry
 from made_up_timings import kernel
 
 STEADY = timed(
-    40, nbytes=10**8, read_bytes=64 * MIB, write_bytes=32 * MIB, steady_s=50e-6, ceiling=kernel(40)
+    40,
+    nbytes=10**8,
+    read_bytes=64 * MIB,
+    write_bytes=32 * MIB,
+    steady_s=50e-6,
+    ceiling=dataclasses.replace(kernel(40), nbytes=10**8),
 )
 
 

@@ -193,6 +193,41 @@ def test_rates_and_the_roofline_come_from_the_raw_time(torch_cuda):
     assert ours.roofline.efficiency == pytest.approx(ours.fraction_of_peak)
 
 
+def test_a_kernel_that_writes_costs_more_in_the_steady_state(torch_cuda):
+    x = torch_cuda.randn(gm.devices()[0].l2_bytes // 8, device="cuda")
+    out = torch_cuda.empty_like(x)
+    timing = gm.time(lambda: torch_cuda.neg(x, out=out), read_bytes=x.nbytes, write_bytes=x.nbytes)
+    assert timing.steady_s > 1.1 * timing.median_s
+    assert timing.roofline.efficiency < 1
+    assert 0.5 < timing.fraction_of_ceiling < 1.05
+    assert not any("waited for the GPU" in warning for warning in timing.warnings)
+
+
+def test_paired_timing_finds_the_slower_kernel_and_ties_the_equal_one(ruler):
+    spins = {"old": ruler.spin(100), "equal": ruler.spin(100), "slower": ruler.spin(103)}
+    comparison = gm.time_paired(spins)
+    assert [each.verdict for each in comparison.differences] == ["same", "same", "slower"]
+    assert comparison["slower"].net_ratio == pytest.approx(100 / 103, abs=0.003)
+
+
+def test_triton_can_autotune_with_do_bench_inside_a_timing(torch_cuda):
+    triton = pytest.importorskip("triton")
+    import triton.language as tl
+
+    globals()["tl"] = tl  # where triton looks for it
+    configs = [triton.Config({"block": block}) for block in (2, 1024)]
+
+    @triton.autotune(configs, key=[], do_bench=gm.do_bench)
+    @triton.jit
+    def fill(out, block: tl.constexpr):
+        tl.store(out + tl.program_id(0) * block + tl.arange(0, block), 1.5)
+
+    out = torch_cuda.empty(1 << 20, device="cuda")
+    timing = gm.time(lambda: fill[lambda meta: (len(out) // meta["block"],)](out))
+    assert fill.best_config.kwargs == {"block": 1024}
+    assert timing.conditions.clock == "events"
+
+
 def test_timing_on_the_cpu_says_that_it_leaves_gpu_work_out(ruler):
     assert "leaves work running" in warnings_of(gm.time(ruler.spin(1000), device="cpu", samples=5))
     assert "leaves work running" not in warnings_of(gm.time(lambda: None, device="cpu"))

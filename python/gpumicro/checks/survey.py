@@ -97,7 +97,7 @@ class _Survey:
         own_steps = [
             spare_cpus.sparing(step, memory.node)
             for memory in memories
-            for step in _memory_steps(memory)
+            for step in memory_steps(memory)
         ]
         self._step_count = len(own_steps)
         self._on_host = {runner: self._script(own_steps)}
@@ -107,7 +107,7 @@ class _Survey:
         gpus = _gpus(targets)
         plan: list[Step] = []
         for place in dict.fromkeys(targets):
-            plan += _memory_steps(place)
+            plan += memory_steps(place)
             if isinstance(place, Device):
                 plan += _link_steps(place, gpus, facts)
         self._step_count = len(plan)
@@ -126,7 +126,7 @@ class _Survey:
         count = max(min(len(gpus), len(host.usable_cpus())), 1)
         with parallel.beside(self._runner, count - 1) as others:
             scripts = {
-                runner: self._script(itertools.chain(*map(_memory_steps, gpus[first::count])))
+                runner: self._script(itertools.chain(*map(memory_steps, gpus[first::count])))
                 for first, runner in enumerate([self._runner, *others])
             }
             parallel.follow(self._on_host | scripts)
@@ -140,7 +140,7 @@ class _Survey:
                 self._rows[step.row] = steps.with_error(step.row, error)
 
 
-def _memory_steps(place: Place) -> Iterator[Step]:
+def memory_steps(place: Place) -> Iterator[Step]:
     yield local_step(partial(read, place), place, "read", "read")
     yield local_step(partial(write, place), place, "write", "write")
     yield local_step(partial(copy, place), place, "copy", "copy")

@@ -8,7 +8,7 @@ from gpumicro.results.latency import timing_of
 from gpumicro.values import labels
 
 # The share by which the time of the same work moves from one measurement to the next. The samples
-# of one measurement do not show this. docs/timing.md lists these allowances.
+# of one measurement do not show this. docs/comparing.md lists these allowances.
 OWN_ON_GPU = 0.01  # gpumicro's own kernels repeat within 0.3%.
 OWN_WITH_HOST = 0.1  # Host memory and the host link are shared with whatever else runs.
 CALL_BY_EVENTS = 0.03
