@@ -274,7 +274,7 @@ __device__ void write_vectors(ulonglong2* first, Pattern pattern, u64 word) {
   u64 scaled = (pattern.key + word) * kMix1;
 #pragma unroll
   for (int u = 0; u < Unroll; ++u, scaled += 2 * blockDim.x * kMix1)
-    __stcg(first + u * blockDim.x, {mix_scaled(scaled), mix_scaled(scaled + kMix1)});
+    first[u * blockDim.x] = {mix_scaled(scaled), mix_scaled(scaled + kMix1)};
 }
 
 __device__ inline ulonglong2 pattern_vector(Pattern pattern, u64 offset) {

@@ -118,14 +118,24 @@ template <int Unroll, bool EvictLast>
 __global__ void spread_kernel(Portions to, Portions from, Pattern pattern, bool warp_sums,
                               u64* tally) {
   prefetch_tally(tally);
-  u64 sum = 0;
-  if (from.count() == Unroll * blockDim.x) {
-    sum = read_and_write_portions<Unroll, EvictLast, true>(to, from, pattern);
-  } else if (from.count() > 0 || blockIdx.x == 0) {
-    sum = read_and_write_portions<Unroll, EvictLast, false>(to, from, pattern);
+  const u64 first_read = from.first() + threadIdx.x;
+  const u32 reads = from.count();
+  uint4 v[Unroll] = {};
+  if (reads == Unroll * blockDim.x) {
+#pragma unroll
+    for (int u = 0; u < Unroll; ++u)
+      v[u] = load<EvictLast>(from.data + first_read + u * blockDim.x);
   } else {
-    return write_portion(to, pattern);
+#pragma unroll
+    for (int u = 0; u < Unroll; ++u)
+      if (threadIdx.x + u * blockDim.x < reads)
+        v[u] = load<EvictLast>(from.data + first_read + u * blockDim.x);
   }
+  write_portion(to, pattern);
+  if (reads == 0 && blockIdx.x > 0) return;
+  u64 sum = 0;
+#pragma unroll
+  for (int u = 0; u < Unroll; ++u) sum += checksum_share(v[u], 16 * (first_read + u * blockDim.x));
   if (to.loose_bytes + from.loose_bytes && thread_index() == 0)
     sum += spread_loose_bytes(to.span(), from.span(), pattern);
   add_sum(tally, sum, warp_sums);

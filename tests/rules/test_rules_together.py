@@ -375,6 +375,7 @@ def test_these_machines_give_every_code_at_every_severity():
         Code.PEER_ACCESS_LOST,
         Code.REPORT_MISSING,
         Code.REPORT_DAMAGED,
+        Code.POINT_FAILED,
     }
     counters = [
         [gm.CounterChange(device="cuda:0", name=name, before=0, after=rise)]
