@@ -29,9 +29,10 @@ def time_softmax(rows: int) -> gm.Latency:
 
 def require_no_slowdown(result: gm.Latency | gm.Sweep, name: str) -> None:
     baseline = BASELINES / f"{name}.json"
-    if os.environ.get("SAVE_BASELINES"):
+    if os.environ.get("SAVE_BASELINES") == "1":
         result.save(baseline)
     else:
+        assert baseline.exists(), "There is no baseline yet. Run once with SAVE_BASELINES=1."
         comparison = gm.compare(baseline=baseline, new=result)
         assert comparison.ok, str(comparison)
 

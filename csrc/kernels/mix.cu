@@ -97,23 +97,6 @@ __device__ void write_portion(Portions to, Pattern pattern) {
                      2 * (to.first() + i));
 }
 
-// Returns the checksum of the block's reads. With `IsFull`, every thread makes all of its loads.
-template <int Unroll, bool EvictLast, bool IsFull>
-__device__ u64 read_and_write_portions(Portions to, Portions from, Pattern pattern) {
-  const u64 first_read = from.first() + threadIdx.x;
-  uint4 v[Unroll] = {};
-#pragma unroll
-  for (int u = 0; u < Unroll; ++u) {
-    if (IsFull || threadIdx.x + u * blockDim.x < from.count())
-      v[u] = load<EvictLast>(from.data + first_read + u * blockDim.x);
-  }
-  write_portion(to, pattern);
-  u64 sum = 0;
-#pragma unroll
-  for (int u = 0; u < Unroll; ++u) sum += checksum_share(v[u], 16 * (first_read + u * blockDim.x));
-  return sum;
-}
-
 template <int Unroll, bool EvictLast>
 __global__ void spread_kernel(Portions to, Portions from, Pattern pattern, bool warp_sums,
                               u64* tally) {
@@ -121,7 +104,7 @@ __global__ void spread_kernel(Portions to, Portions from, Pattern pattern, bool 
   const u64 first_read = from.first() + threadIdx.x;
   const u32 reads = from.count();
   uint4 v[Unroll] = {};
-  if (reads == Unroll * blockDim.x) {
+  if (reads == Unroll * blockDim.x) {  // as in nearly every block, if reads are the larger share
 #pragma unroll
     for (int u = 0; u < Unroll; ++u)
       v[u] = load<EvictLast>(from.data + first_read + u * blockDim.x);

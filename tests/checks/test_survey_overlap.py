@@ -40,7 +40,9 @@ def test_host_memory_is_measured_beside_the_gpu_and_before_any_link():
 
 @machine(spare_cpu_share=0.5, integrated=True)
 def test_a_gpu_that_shares_the_hosts_memory_waits_for_it():
-    assert order_of_steps()[1]["cuda:0 read"] == 4
+    report, done_before = order_of_steps()
+    assert done_before["cuda:0 read"] == 4
+    assert report.results[-2].result.latency.conditions.spared_cpus == 0
 
 
 @machine(spare_cpu_share=0.5)

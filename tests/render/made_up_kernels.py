@@ -79,6 +79,7 @@ def paired(ratios, half_width=0.004, **fields):
         kind="results",
         subjects=tuple(timings),
         differences=tuple(differences),
+        has_baseline=True,
         timings=timings,
         **fields,
     )

@@ -66,7 +66,7 @@ def test_an_allowance_for_noise_is_not_called_an_interval():
         (PAIRED, "PASS: no candidate is slower than old."),
         (FAILED, "FAIL: new is slower than old."),
         (UNSURE, "INCONCLUSIVE, not checked: new is too noisy"),
-        (dataclasses.replace(FAILED, timings={}), "FAIL: "),
+        (dataclasses.replace(FAILED, has_baseline=True, timings={}), "FAIL: "),
         (compared_sweeps({"n=1": 1.0}), "PASS: no point is slower"),
     ],
 )

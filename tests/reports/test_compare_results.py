@@ -134,6 +134,10 @@ class TestCacheStates:
         old, new = (kernel(us, cold=False, passes=1000) for us in (0.01, 0.011))
         assert gm.compare(baseline=old, new=new).status == "fail"
 
+    def test_a_pass_is_printed_only_if_there_was_a_baseline(self):
+        assert str(gm.compare(baseline=call(9), new=call(9))).startswith("PASS")
+        assert "PASS" not in str(gm.compare(old=call(9), new=call(9)))
+
     def test_many_warm_passes_have_no_steady_cost(self):
         comparison = gm.compare(read=kernel(9, cold=False, passes=64), mine=steady_call(9, 8))
         assert comparison["mine"].figure == "rate"

@@ -28,7 +28,7 @@ def test_points_are_matched_by_their_parameters_in_any_order_or_spelling():
     assert comparison.kind == "sweeps"
     assert comparison.subjects == ("baseline", "new")
     ratios = {each.figure: each.ratio for each in comparison.differences}
-    assert ratios == pytest.approx({"size=1 MiB": 1, "size=2097152": 2})
+    assert ratios == pytest.approx({"size=1 MiB": 1, "size=2 MiB": 2})
     assert comparison.ok
 
 

@@ -16,6 +16,7 @@ from gpumicro.results.record import Record
 _CONSTRAINED = {
     (gm.Latency, "samples_s"): lambda rng: [rng.uniform(1e-9, 9) for _ in range(rng.randint(1, 4))],
     (gm.Latency, "items"): lambda rng: rng.randint(1, 3),
+    (gm.Latency, "steady_s"): lambda rng: rng.choice([None, 2e-5]),
     (gm.Latency, "ceiling"): lambda rng: rng.choice([None, COPY]),
     (gm.Bandwidth, "verification"): lambda rng: GOOD,
     (gm.Dot, "verification"): lambda rng: GOOD,

@@ -33,7 +33,13 @@ def test_a_time_does_not_tie_with_a_bandwidth():
 def test_steady_costs_rank_the_points_if_all_have_one():
     points = {1: steady_call(20, 40, ceiling=kernel(20)), 2: steady_call(30, 25)}
     assert tied(sweep_of(points)) == [2]
-    assert tied(sweep_of(points | {3: call(90)})) == [1]
+    assert tied(sweep_of(points | {3: call(90, nbytes=points[1].nbytes)})) == [1]
     first = sweep_of(points).to_records()[0]
     assert (first["steady_s"], first["fraction_of_ceiling"]) == pytest.approx((40e-6, 0.5))
     assert "steady_s" not in sweep_of({1: call(9)}).to_records()[0]
+
+
+def test_each_amount_of_work_has_its_own_best():
+    small = {"a": call(10, nbytes=1), "b": call(20, nbytes=1)}
+    large = {"c": call(400, nbytes=9), "d": call(300, nbytes=9), "e": call(301, nbytes=9)}
+    assert tied(sweep_of(small | large | {"alone": call(5, nbytes=2)})) == ["a", "d", "e"]

@@ -66,6 +66,11 @@ def test_an_autotuner_may_call_it_inside_a_timing(stream, tunes_at):
     assert timing.samples_s == pytest.approx([50e-6] * 100, rel=1e-3)
 
 
+def test_it_warns_if_the_time_includes_the_launch(stream):
+    with pytest.warns(RuntimeWarning, match="wall clock"):
+        gm.do_bench(lambda: (stream.launch(1e-5), stream.wait()))
+
+
 def test_other_measurements_stay_refused_inside_timed_code(stream):
     with pytest.raises(gm.UnsupportedError):
         gm.time(lambda: (gm.do_bench(lambda: stream.launch(0)), gm.read()))

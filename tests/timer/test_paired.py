@@ -88,7 +88,26 @@ def test_a_difference_within_that_of_the_buffers_is_a_tie_and_a_wide_tie_does_no
     assert tie["new"].ratio < 0.99
     assert "could be" in tie.warnings[0]
     assert compared([100, 102, 101, 99], [111, 113, 114, 110]).status == "fail"
-    assert compared([100, 120], [130, 170]).status == "inconclusive"
+    wide = compared([100, 120], [130, 170])
+    assert (wide["new"].verdict, wide.status) == ("unknown", "inconclusive")
+    assert "more functions" in wide.unchecked[0]
+
+
+@pytest.mark.parametrize(
+    ("slow_ones", "status"),
+    [(["new"], "inconclusive"), (["old"], "pass"), (["old", "new"], "pass")],
+)
+@machine()
+def test_a_slow_path_that_is_seldom_taken_does_not_pass(cuda, slow_ones, status):
+    stream = cuda()
+
+    def function(name):
+        lengths = itertools.cycle([1e-4] * 10 + [3e-3 if name in slow_ones else 1e-4])
+        return lambda: stream.launch(next(lengths))
+
+    candidates = {name: function(name) for name in ("old", "new")}
+    comparison = gm.time_paired(candidates, stream=stream, max_time_s=5)
+    assert (comparison["new"].verdict, comparison.status) == ("same", status)
 
 
 @machine()

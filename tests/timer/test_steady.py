@@ -76,9 +76,17 @@ def test_output_that_may_stay_in_l2_is_warned_of(writer, times_l2, cold, is_warn
 
 
 def test_work_that_beats_the_ceiling_is_doubted(writer):
-    timing = gm.time(**writer(1e-6, 1e-6), read_bytes=8 * MIB, write_bytes=MIB, samples=5)
-    assert timing.fraction_of_ceiling > 3
+    traffic = {"read_bytes": 24 * MIB, "write_bytes": MIB}
+    at_the_pins = at_the_pins_s(25 * MIB)
+    timing = gm.time(**writer(at_the_pins, at_the_pins), **traffic, samples=5)
+    assert timing.fraction_of_ceiling > 1.02
     assert "faster than the ceiling" in timing.warnings[-1]
+
+
+def test_counts_that_cannot_be_right_get_one_warning(writer):
+    timing = gm.time(**writer(1e-6, 1e-6), read_bytes=8 * MIB, write_bytes=MIB, samples=100)
+    (warning,) = timing.warnings
+    assert "below the bound" in warning
 
 
 def test_the_timing_is_kept_if_the_ceiling_does_not_fit(writer):

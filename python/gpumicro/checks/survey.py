@@ -89,17 +89,18 @@ class _Survey:
         self._rows: dict[Row, Row] = {}  # By the step's own row, which has not been run.
         self._step_count = 0
         self._on_host: dict[Runner, Script] = {}
+        self._host_has_company = True  # At first, that is the worker which starts CUDA.
 
     def start_on_host(self, runner: Runner, memories: Sequence[HostMemory]) -> None:
         """Start to measure host memory, if there are CPUs to spare. This need not wait for CUDA."""
         if not spare_cpus.count():
             return
-        own_steps = [
-            spare_cpus.sparing(step, memory.node)
-            for memory in memories
-            for step in memory_steps(memory)
-        ]
-        self._step_count = len(own_steps)
+        pairs = [(step, memory.node) for memory in memories for step in memory_steps(memory)]
+        self._step_count = len(pairs)
+        own_steps = (
+            spare_cpus.sparing(step, node) if self._host_has_company else step
+            for step, node in pairs
+        )
         self._on_host = {runner: self._script(own_steps)}
         parallel.start(runner, self._on_host[runner])
 
@@ -120,7 +121,8 @@ class _Survey:
 
     def _measure_memories(self, gpus: Sequence[Device]) -> None:
         # A GPU with no pin rate is an integrated one, whose memory is the host's.
-        if len(gpus) > spare_cpus.count() or not all(gpu.peak_gbps for gpu in gpus):
+        if not (0 < len(gpus) <= spare_cpus.count() and all(gpu.peak_gbps for gpu in gpus)):
+            self._host_has_company = False
             parallel.follow(self._on_host)
         # A worker spins while it waits for its GPU, so each needs a CPU.
         count = max(min(len(gpus), len(host.usable_cpus())), 1)

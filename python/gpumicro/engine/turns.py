@@ -65,7 +65,7 @@ def interrupting_timed_code() -> Iterator[None]:
 
 
 def interruptions() -> int:
-    """Return a count that rises with each such timing. A sample that holds one is worthless."""
+    """Count the timings that this thread began so. The timer drops a sample if the count rose."""
     return getattr(_timed_code, "interruptions", 0)
 
 

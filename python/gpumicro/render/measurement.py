@@ -83,10 +83,10 @@ def _timer_details(timing: Latency, floor_name: str) -> Iterator[tuple[str, str]
 
 
 def _steady_details(timing: Latency) -> Iterator[tuple[str, str]]:
-    """Yield the cost of a call among many, and how it compares with the ceiling."""
+    """Yield the steady time, and how it compares with the ceiling."""
     if timing.steady_s:
         cost = _time_and_rate(timing.steady_s, timing.nbytes)
-        yield "steady", f"{cost}, per call among many, with writes paid for"
+        yield "steady", f"{cost}, with the cost of writing to memory"
     if timing.ceiling:
         traffic = {"reads": timing.read_bytes, "writes": timing.write_bytes}
         job = " and ".join(f"{verb} {format_size(size)}" for verb, size in traffic.items() if size)

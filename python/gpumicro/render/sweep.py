@@ -4,11 +4,11 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from gpumicro.render.parts import sweep_axes
 from gpumicro.render.parts.tables import Entry, Table, TableRow, as_entry
 from gpumicro.results.bandwidth import Bandwidth
+from gpumicro.results.comparing import sweep_axes
 from gpumicro.results.latency import Latency, timing_of
-from gpumicro.results.sweep import Point, Sweep
+from gpumicro.results.sweep import Sweep, winners_by_work
 from gpumicro.values.units import format_rate, format_tflops, format_time
 
 _CLOCK_NAMES = {"events": "CUDA events", "wall": "the wall clock"}
@@ -50,41 +50,39 @@ def seconds(timing: Latency, *, steady: bool) -> float:
     return timing.steady_s if steady and timing.steady_s else timing.median_s
 
 
-def best_points(sweep: Sweep) -> tuple[Point, ...]:
-    """Return the best point and then those tied with it, or none if to be best means nothing.
-
-    That is so for timings of different amounts of work, of which the smallest would always win.
-    """
-    results = [point.result for point in sweep.points if point.result]
-    amounts = {
-        (timing.size, (timing.nbytes or 0) / timing.items, (timing.flops or 0) / timing.items)
-        for timing in results
-        if isinstance(timing, Latency)
+def marks(sweep: Sweep) -> dict[int, str]:
+    """Return "best" or "tie" by the id of each such point. A lone result gets no mark."""
+    if sum(point.result is not None for point in sweep.points) < 2:
+        return {}
+    return {
+        id(point): "tie" if place else "best"
+        for winners in winners_by_work(sweep)
+        for place, point in enumerate(winners)
     }
-    return sweep.ties if len(results) > 1 and len(amounts) <= 1 else ()
 
 
 def _table(sweep: Sweep, columns: dict[str, list[str]]) -> Table:
     names = sweep_axes.varying(sweep)
     texts = [sweep_axes.texts(sweep, name) for name in names]
     values = [[column[position] for column in texts] for position in range(len(sweep.points))]
-    best = best_points(sweep)
-    marks = {id(point): "best" if point is best[0] else "tie" for point in best}
+    best = marks(sweep)
 
     figures = zip(*columns.values(), strict=True)
     rows: list[TableRow] = []
     for point, own_values in zip(sweep.points, values, strict=True):
         row: list[Entry | str] = list(own_values)
         row += next(figures) if point.result else [Entry("FAILED", "red")]
-        if id(point) in marks:
-            row.append(Entry(marks[id(point)], "green"))
+        if id(point) in best:
+            row.append(Entry(best[id(point)], "green"))
         rows.append(row)
     headings = [*names, *(columns or ["result"])]
     if best:
         headings.append("")
-    point_names = [", ".join(map("=".join, zip(names, own, strict=True))) for own in values]
-    notes = [*_messages(sweep, point_names), *_how_timed(sweep)]
-    if len(best) > 1:
+    notes = [*_messages(sweep, sweep_axes.point_names(sweep)), *_how_timed(sweep)]
+    winners = winners_by_work(sweep)
+    if len(winners) > 1:
+        notes.append("Each amount of work has its own best.")
+    if any(len(points) > 1 for points in winners):
         notes.append("A tie is within the noise of the best.")
     return Table("", headings, rows, len(names), notes)
 
@@ -155,7 +153,7 @@ def _how_timed(sweep: Sweep) -> Iterator[str]:
         yield f"Timed by {_CLOCK_NAMES[clock]}."
     if any(isinstance(result, Latency) and result.steady_s for result in results):
         basis = "it" if is_steady(results) else "the median"
-        yield f"Steady is per call among many, with writes paid for. Rates come from {basis}."
+        yield f"The steady time includes the cost of writing to memory. Rates come from {basis}."
 
 
 def _messages(sweep: Sweep, point_names: Sequence[str]) -> Iterator[str]:

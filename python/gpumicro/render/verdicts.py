@@ -39,7 +39,7 @@ def line(result: WithVerdict) -> str:
 
 def has_verdict(comparison: Comparison) -> bool:
     """Whether to show the status. Results that were only set side by side did not earn a PASS."""
-    return comparison.kind != "results" or not comparison.ok or bool(comparison.timings)
+    return comparison.kind != "results" or not comparison.ok or comparison.has_baseline
 
 
 def for_terminal(result: WithVerdict) -> Text:

@@ -7,7 +7,7 @@ from gpumicro.results.comparing import noise, speeds
 from gpumicro.results.comparing.speeds import Result, Speed
 from gpumicro.results.comparison import Comparison, Difference
 from gpumicro.results.finding import Finding
-from gpumicro.results.latency import Latency, timing_of
+from gpumicro.results.latency import Latency, warnings_on_median
 from gpumicro.rules.codes import Code
 from gpumicro.rules.conclusion import next_step
 from gpumicro.rules.speed import slower_results
@@ -66,10 +66,8 @@ class SideBySide:
         """Yield how the results are unlike, and then their own warnings."""
         yield from map(str, likeness.differences(self._speeds, by_rate=self._by_rate))
         for name, speed in self._speeds.items():
-            codes = dict(enumerate(timing_of(speed.result).warning_codes))
-            for position, warning in enumerate(speed.result.warnings):
-                if codes.get(position) != "few-samples":  # That is about percentiles alone.
-                    yield f"{name}: {warning}"
+            for warning in warnings_on_median(speed.result):
+                yield f"{name}: {warning}"
 
     def _value(self, speed: Speed) -> float:
         return speed.per_second / 1e9 if self._by_rate else speed.seconds / speed.amount
@@ -92,6 +90,7 @@ def compare(results: Mapping[str, Result], *, has_baseline: bool) -> Comparison:
         differences=differences,
         findings=slowdowns(Code.BELOW_BASELINE, judged),
         unchecked=tuple(unchecked),
+        has_baseline=has_baseline,
         warnings=(*side_by_side.warnings(), *note_on_pairing([results.values()])),
     )
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpumicro.reports import single_results
+from gpumicro.results.comparing import sweep_axes
 from gpumicro.results.comparison import Comparison
 from gpumicro.results.finding import Finding
 from gpumicro.results.sweep import Point, Sweep
@@ -75,9 +76,8 @@ def _match(old_sweep: Sweep, new_sweep: Sweep) -> list[_Match]:
     """Pair the points by their parameters, and name each pair by those that vary."""
     old, new = _by_key(old_sweep), _by_key(new_sweep)
     points = old | new
-    points_with = Counter(setting for settings, _ in points for setting in settings)
-    varying = {name for (name, _), count in points_with.items() if count < len(points)}
-    names = numbered(_name(point, varying) for point in points.values())
+    every_point = Sweep(points=tuple(points.values()))
+    names = numbered(name or "no parameters" for name in sweep_axes.point_names(every_point))
     return [
         _Match(name, old.get(key), new.get(key)) for name, key in zip(names, points, strict=True)
     ]
@@ -92,11 +92,6 @@ def _by_key(sweep: Sweep) -> dict[_Key, Point]:
         points[settings, seen[settings]] = point
         seen[settings] += 1
     return points
-
-
-def _name(point: Point, varying: set[str]) -> str:
-    shown = {name: value for name, value in point.parameters.items() if name in varying}
-    return parameters.describe(shown or point.parameters) or "no parameters"
 
 
 def _is_new_failure(old: Point | None, new: Point) -> bool:

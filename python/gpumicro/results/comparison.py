@@ -75,7 +75,7 @@ class Comparison(Judged, Pictured, Tabular):
     """The result of `compare` or `time_paired`.
 
     It is true if nothing failed and everything could be checked. `timings` has the samples of each
-    candidate of `time_paired`.
+    candidate of `time_paired`. `has_baseline` says that single results had to match the first.
     """
 
     _derived = ("status", "ok")
@@ -87,6 +87,7 @@ class Comparison(Judged, Pictured, Tabular):
     findings: tuple[Finding, ...] = ()
     unchecked: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    has_baseline: bool = False
     timings: dict[str, Latency] = dataclasses.field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Difference:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:  # numpy is slow to import, so it is imported only when it is 
 
     from gpumicro.results.bandwidth import Bandwidth
 
+_LEAST_S = 1e-15
+
 Route = Literal["local", "direct", "staged", "loopback"]
 
 
@@ -88,6 +90,8 @@ class Latency(Pictured, Saveable):
 
         if self.items < 1:
             raise ValueError(f"items must be at least 1, got {self.items}")
+        if self.steady_s is not None and not self.steady_s > _LEAST_S:
+            raise ValueError(f"steady_s must be a time above 0, got {self.steady_s}")
         samples = np.array(self.samples_s, dtype=np.float64)
         samples.setflags(write=False)
         object.__setattr__(self, "samples_s", samples)
@@ -180,6 +184,12 @@ class Latency(Pictured, Saveable):
 def timing_of(result: Latency | Timed) -> Latency:
     """Return the samples of a result, whether it is a Latency or a Bandwidth."""
     return result if isinstance(result, Latency) else result.latency
+
+
+def warnings_on_median(result: Latency | Bandwidth) -> list[str]:
+    """Return a result's warnings, without the one that is only about its percentiles."""
+    codes = dict(enumerate(timing_of(result).warning_codes))
+    return [text for at, text in enumerate(result.warnings) if codes.get(at) != "few-samples"]
 
 
 def where(timing: Latency) -> str:

@@ -102,5 +102,6 @@ def plain(value: object) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
-        return plain(value.tolist())
+        listed = value.tolist()
+        return str(value) if type(listed) is type(value) else plain(listed)  # As for a longdouble.
     return value.__name__ if isinstance(value, FunctionType) else str(value)

@@ -8,8 +8,8 @@ from gpumicro.values.units import format_time
 from gpumicro.values.wording import counted
 
 _TOO_FAST = (
-    "the measured time is below the bound: a cache served some of the bytes, or nbytes, flops or"
-    " dtype is wrong"
+    "the measured time is below the bound: a cache served some of the bytes, or the bytes, flops or"
+    " dtype that were given are wrong"
 )
 
 

@@ -52,13 +52,11 @@ class Sweep(Pictured, Saveable, Tabular):
 
     @property
     def ties(self) -> tuple[Point, ...]:
-        """The best point, and after it every point that is within the noise of it."""
-        ranked = _fastest_first(self.points)
-        if not ranked:
-            return ()
-        best_point, best_speed = ranked[0]
-        tied = [point for point, speed in ranked[1:] if _is_tied(speed, best_speed)]
-        return (best_point, *tied)
+        """The best point, and after it every point that is within the noise of it.
+
+        If timings do different amounts of work, each amount that several share has its own best.
+        """
+        return tuple(point for winners in winners_by_work(self) for point in winners)
 
     def to_records(self) -> list[dict[str, Any]]:
         """Return a flat dict for each point, all with the same keys, as pandas takes them."""
@@ -75,6 +73,29 @@ class Sweep(Pictured, Saveable, Tabular):
         failed = sum(point.result is None for point in self.points)
         failures = f", {failed} FAILED" if failed else ""
         return f"<Sweep {counted(len(self.points), 'point')}{failures}; best {self.best!r}>"
+
+
+def winners_by_work(sweep: Sweep) -> list[list[Point]]:
+    """Return the best point and its ties, for each amount of work per item that has rivals.
+
+    Among timings of different amounts of work, the smallest would always win.
+    """
+    groups: dict[object, list[Point]] = {}
+    has_rates = any(isinstance(point.result, Bandwidth) for point in sweep.points)
+    for point in sweep.points:
+        if point.result:
+            groups.setdefault(None if has_rates else _work(point.result), []).append(point)
+    winners = []
+    for rivals in groups.values():
+        if len(rivals) > 1 or len(groups) == 1:
+            (best, best_speed), *others = _fastest_first(rivals)
+            winners.append([best, *(point for point, s in others if _is_tied(s, best_speed))])
+    return winners
+
+
+def _work(result: Bandwidth | Latency) -> object:
+    timing = timing_of(result)
+    return timing.size, (timing.nbytes or 0) / timing.items, (timing.flops or 0) / timing.items
 
 
 def _fastest_first(points: Sequence[Point]) -> list[tuple[Point, Speed]]:

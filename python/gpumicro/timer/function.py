@@ -74,9 +74,7 @@ class TimedFunction:
         if frameworks.promises(lap.result):
             self.returns_jax_arrays = True
         self.warm_ups.append(lap._replace(result=None))
-        if (
-            self.wall_clock.gpu is None
-        ):  # The clock did not wait for any GPU, so see if one is busy.
+        if self.wall_clock.gpu is None:  # The clock waited for no GPU, so see if one is busy.
             waiting = self.wall_clock.time(self.wall_clock.active_gpus.synchronize)
             self._left_running_s.append(waiting.seconds)
         self.cost_s = time.perf_counter() - start

@@ -1,6 +1,7 @@
 """The public `do_bench`, which has the arguments and the results of triton's."""
 
 import statistics
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -49,8 +50,11 @@ def do_bench(
     with turns.interrupting_timed_code():
         request = Request.parse(setup=drop_gradients if tensors else None)
         strategy = sampling.until_stable(request.options.budget, rep_s * _SHARE_OF_REP)
-        (series,) = sampling.measure(request, {"": [fn]}, strategy)[""].series
-    milliseconds = [seconds * 1e3 for seconds in series.seconds]
+        timings = sampling.measure(request, {"": [fn]}, strategy)[""]
+    if timings.conditions.gpu and timings.conditions.clock == "wall":
+        # An autotuner would rank this time against others that have no launch cost in them.
+        warnings.warn(f"gpumicro: {timings.warnings[0]}", RuntimeWarning, stacklevel=2)
+    milliseconds = [seconds * 1e3 for seconds in timings.series[0].seconds]
     if shares is None:
         return summary(milliseconds)
 

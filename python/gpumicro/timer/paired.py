@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gpumicro.results.comparison import Comparison, Difference
-from gpumicro.results.latency import Latency
+from gpumicro.results.latency import Latency, warnings_on_median
 from gpumicro.rules.codes import Code
 from gpumicro.rules.conclusion import next_step
 from gpumicro.rules.speed import slower_results
@@ -39,11 +39,9 @@ def time_paired(
     The other options are those of `time`. `samples` is the number of rounds.
     """
     functions = _parse(candidates)
-    tolerance = arguments.amount("tolerance", tolerance, "shares of 1", or_zero=True)
-    if tolerance >= 1:
-        raise ValueError(f"tolerance must be below 1, as 0.01 is for 1%, got {show(tolerance)}")
-    for name in options_of_time.keys() - inspect.signature(Request.parse).parameters.keys():
-        raise TypeError(f"time_paired takes the options of time, which has no {show(name)}")
+    tolerance = arguments.share("tolerance", tolerance)
+    if unknown := options_of_time.keys() - inspect.signature(Request.parse).parameters.keys():
+        raise TypeError(f"time_paired takes the options of time, which has no {show(min(unknown))}")
     request = Request.parse(**options_of_time)
     strategy = rounds.interleaved(request.options.budget, tolerance, len(functions))
     sampled = sampling.measure(request, functions, strategy)
@@ -58,7 +56,8 @@ def time_paired(
         subjects=tuple(timings),
         differences=tuple(differences),
         findings=slower_results.findings(Code.REGRESSION, differences[1:], advice),
-        unchecked=tuple(_undecided(differences[1:], tolerance)),
+        unchecked=tuple(_undecided(differences[1:], sampled)),
+        has_baseline=True,
         warnings=(*_doubts(differences[1:], sampled, tolerance), *_own_warnings(timings)),
         timings=timings,
     )
@@ -94,18 +93,18 @@ def _difference(
     """The candidate's `value` is the first's time, scaled by the ratio that the rounds gave."""
     reference = timings[first]
     reference_s = reference.steady_s or reference.median_s
-    first_times, own_times = (
-        [series.steady_seconds for series in sampled[each].series] for each in (first, name)
-    )
-    gain = ratios.gain(first_times, own_times)
+    own_times = _times(sampled[name])
+    gain = ratios.gain(_times(sampled[first]), own_times)
     own_s = reference_s / math.exp(gain.value)
     noise: float | None = None
     interval = None
     if name == first:
         noise = tolerance / (1 + tolerance)
     elif len(own_times[0]) >= _FEWEST_ROUNDS:
-        noise = 1 - math.exp(-max(gain.error, math.log1p(tolerance)))
         interval = math.exp(gain.value - gain.error), math.exp(gain.value + gain.error)
+        is_too_wide = interval[0] < 1 / (1 + tolerance + _WIDEST_PASS) and interval[1] >= 1
+        if not is_too_wide:
+            noise = 1 - math.exp(-max(gain.error, math.log1p(tolerance)))
     floor_s = reference.floor_s or 0.0
     has_net_time = min(reference_s, own_s) > floor_s + _PLACEMENT_S
     return Difference(
@@ -121,17 +120,33 @@ def _difference(
     )
 
 
-def _undecided(differences: Sequence[Difference], tolerance: float) -> Iterator[str]:
+def _times(timings: Timings) -> ratios.Candidate:
+    return [series.steady_seconds for series in timings.series]
+
+
+def _undecided(differences: Sequence[Difference], sampled: Mapping[str, Timings]) -> Iterator[str]:
     """Yield why a candidate that did not fail has not earned a pass either."""
-    least_ratio = 1 / (1 + tolerance + _WIDEST_PASS)
     for each in differences:
+        both = _times(sampled[each.against]), _times(sampled[each.subject])
+        question = f"whether {each.subject} is slower than {each.against}"
         if each.interval is None:
-            yield f"{each.subject} cannot be judged on under {counted(_FEWEST_ROUNDS, 'round')}"
-        elif each.verdict == "same" and each.interval[0] < least_ratio:
+            yield f"{question}: that needs at least {counted(_FEWEST_ROUNDS, 'round')}"
+        elif each.verdict == "unknown":
+            yield f"{question}: it could be only {each.interval[0]:.2f}x as fast; {_remedy(*both)}"
+        elif ratios.mean_ratio(*both) < 1 and (
+            ratios.chance_of_slow_calls(*both) <= ratios.NOT_BY_CHANCE
+        ):
             yield (
-                f"{each.subject} could be only {each.interval[0]:.2f}x as fast as {each.against}:"
-                " the times vary too much to tell"
+                f"{question}: a few of its calls are very slow, and with those it is only"
+                f" {ratios.mean_ratio(*both):.2f}x as fast"
             )
+
+
+def _remedy(first: ratios.Candidate, other: ratios.Candidate) -> str:
+    gain = ratios.gain(first, other)
+    if gain.placement_error > gain.sampling_error:
+        return "for a narrower interval, give each candidate more functions"
+    return "for a narrower interval, raise max_time_s="
 
 
 def _doubts(
@@ -140,11 +155,8 @@ def _doubts(
     for each in differences:
         own = sampled[each.subject]
         if each.verdict == "same" and each.interval and each.interval[0] < 1 / (1 + 2 * tolerance):
-            remedy = "give more functions" if len(own.series) > 1 else "raise max_time_s="
-            yield (
-                f"{each.subject} ties, but could be {1 - each.interval[0]:.1%} slower; for a"
-                f" narrower interval, {remedy}"
-            )
+            remedy = _remedy(_times(sampled[each.against]), _times(own))
+            yield f"{each.subject} ties, but could be {1 - each.interval[0]:.1%} slower; {remedy}"
         is_by_events = own.conditions.clock == "events"
         has_one_placement = len(own.series) == len(sampled[each.against].series) == 1
         difference_s = abs(each.ratio - 1) * own.series[0].steady_seconds[0]
@@ -160,9 +172,7 @@ def _own_warnings(timings: Mapping[str, Latency]) -> Iterator[str]:
     """Yield each warning once, with the names of its candidates unless all of them have it."""
     names_by_warning: dict[str, list[str]] = {}
     for name, timing in timings.items():
-        codes = dict(enumerate(timing.warning_codes))
-        for position, warning in enumerate(timing.warnings):
-            if codes.get(position) != "few-samples":  # No percentile is compared.
-                names_by_warning.setdefault(warning, []).append(name)
+        for warning in warnings_on_median(timing):
+            names_by_warning.setdefault(warning, []).append(name)
     for warning, names in names_by_warning.items():
         yield warning if len(names) == len(timings) else f"{', '.join(names)}: {warning}"

@@ -113,6 +113,8 @@ class Rating:
         if by_wall_clock and self._request.traffic:
             yield "steady_s and fraction_of_ceiling need the GPU's own time, so there are none"
         yield from self._ceiling_warnings
+        if timing.steady_s and bound and (bound.efficiency or 0) > 1:
+            return  # The roofline has already said that the counts must be wrong.
         if timings.conditions.cold and (warning := _output_in_l2(gpu, timing)):
             yield warning
         if (timing.fraction_of_ceiling or 0) > _MOST_FRACTION:

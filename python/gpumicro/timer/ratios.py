@@ -1,7 +1,7 @@
 """The ratio of two candidates' speeds, from rounds in which each function was timed once.
 
 Whatever drifts slowly, such as the clock of a GPU at its power cap, is the same within a round. So
-the ratio is taken round by round. Everything here is a natural logarithm of a ratio.
+the ratio is taken round by round. Gains and errors are natural logarithms of ratios.
 """
 
 import math
@@ -14,6 +14,8 @@ Candidate = Sequence[Sequence[float]]  # For each of its functions, the time in 
 # The mean of the middle ratios ignores outliers. Unlike a median, it is not held to the steps of
 # the timer, which are 0.6% of a short kernel's time.
 _TRIMMED_SHARE = 0.2
+_VERY_SLOW, _NOTABLY_SLOWER = 1.5, 1.1
+NOT_BY_CHANCE = 0.002
 # Student's t for a 99% interval, by degrees of freedom.
 _T = {1: 63.66, 2: 9.925, 3: 5.841, 4: 4.604, 5: 4.032, 6: 3.707, 8: 3.355, 10: 3.169, 15: 2.947}
 _T |= {20: 2.845, 30: 2.750, 60: 2.660}
@@ -41,6 +43,28 @@ def gain(first: Candidate, other: Candidate) -> Gain:
         variance = sum(offset**2 for offset in offsets) / freedom
         placement_error = _t(freedom) * math.sqrt(variance / len(first) + variance / len(other))
     return Gain(statistics.fmean(_middle(gains)), _sampling_error(gains), placement_error)
+
+
+def chance_of_slow_calls(first: Candidate, other: Candidate) -> float:
+    """Return how likely it is that chance gave `other` as many very slow calls as it had.
+
+    A gain leaves such calls out, and so would miss a slow path that is seldom taken. The answer is
+    1 unless they add a good deal to the candidate's time.
+    """
+    gains = [a - b for a, b in zip(_levels(first), _levels(other), strict=True)]
+    usual = statistics.median(gains)
+    if mean_ratio(first, other) > math.exp(usual) / _NOTABLY_SLOWER:
+        return 1.0
+    own = sum(gain < usual - math.log(_VERY_SLOW) for gain in gains)
+    both = own + sum(gain > usual + math.log(_VERY_SLOW) for gain in gains)
+    ways: int = sum(math.comb(both, count) for count in range(own, both + 1))
+    return ways / (1 << both)
+
+
+def mean_ratio(first: Candidate, other: Candidate) -> float:
+    """Return how much faster `other` is by the mean of all its calls."""
+    first_s, other_s = (statistics.fmean(map(statistics.fmean, each)) for each in (first, other))
+    return first_s / other_s
 
 
 def _levels(candidate: Candidate) -> list[float]:

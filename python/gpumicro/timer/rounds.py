@@ -14,6 +14,7 @@ _FEWEST_ROUNDS = 10  # These are taken however slow they are.
 _ENOUGH_ROUNDS = 40  # With fewer, a narrow interval may be luck.
 _PATIENCE_S = 0.6  # For each candidate after the first.
 _PRECISION = 0.25  # The wanted error, as a share of the tolerance.
+_EVEN_CHANCE = 0.5
 _PLAIN = 0.02  # Or as a share of a difference, if that is large.
 
 
@@ -38,11 +39,13 @@ class WhenRatiosAreKnown:
         if len(samples) < self._next_check:
             return False
         self._next_check += len(samples) // 2  # The GPU is idle during a check, so space them.
-        gains = (ratios.gain(self._first, other) for other in self._others)
-        return all(
-            gain.sampling_error <= max(_PRECISION * self._tolerance, _PLAIN * abs(gain.value))
-            for gain in gains
-        )
+        return all(map(self._is_known, self._others))
+
+    def _is_known(self, other: ratios.Candidate) -> bool:
+        if ratios.NOT_BY_CHANCE < ratios.chance_of_slow_calls(self._first, other) <= _EVEN_CHANCE:
+            return False
+        gain = ratios.gain(self._first, other)
+        return gain.sampling_error <= max(_PRECISION * self._tolerance, _PLAIN * abs(gain.value))
 
 
 def interleaved(budget: Budget, tolerance: float, candidates: int) -> Strategy:

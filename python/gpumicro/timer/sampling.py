@@ -158,7 +158,7 @@ def _naming(function: TimedFunction) -> Iterator[None]:
     except EventsUnusable as reason:
         if not function.name:
             raise
-        raise EventsUnusable(f"events cannot time {function.name}, as {reason}") from None
+        raise EventsUnusable(f"events cannot time {function.name} ({reason})") from None
 
 
 def _summarize(every_series: Sequence[Series], warnings: list[AnyWarning]) -> dict[str, Timings]:

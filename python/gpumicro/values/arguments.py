@@ -52,6 +52,15 @@ def amount(name: str, value: object, unit: str, *, or_zero: bool = False) -> flo
     return float(value)
 
 
+def share(name: str, value: object) -> float:
+    message = f"{name} must be from 0 to below 1, such as 0.01 for 1%, got {show(value)}"
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(message)
+    if not 0 <= cast(float, value) < 1:
+        raise ValueError(message)
+    return float(value)
+
+
 def dtype_name(dtype: object, options: Iterable[str]) -> str:
     """Return the name of a dtype that was given by name, or as a type of torch, numpy or cupy."""
     name = getattr(dtype, "__name__", None) or str(dtype)

@@ -13,7 +13,6 @@ from gpumicro.values.units import parse_size
 
 _DEEPEST = 8  # A list may even contain itself.
 _LONGEST_ARRAY = 16  # A numpy array with more elements than this is data, and not a setting.
-_LONGEST_SHOWN = 40
 _ADDRESS = re.compile(r"(?: at )?\b0x[0-9a-f]{8,}\b")
 
 
@@ -31,7 +30,7 @@ def as_keys(parameters: Mapping[str, object]) -> dict[str, str]:
     keys = {}
     for name, value in storable(parameters).items():
         meaning = value
-        if isinstance(value, str) and (name in ("size", "nbytes") or name.endswith("_bytes")):
+        if isinstance(value, str) and is_size(name):
             with contextlib.suppress(ValueError):  # The caller's sizes may be "small" and "large".
                 meaning = parse_size(value, least=0)
         elif isinstance(value, float) and value.is_integer():
@@ -40,15 +39,9 @@ def as_keys(parameters: Mapping[str, object]) -> dict[str, str]:
     return keys
 
 
-def describe(parameters: Mapping[str, object]) -> str:
-    """Return the parameters on one line, as in "size=1MiB, cold=False"."""
-    parts = []
-    for name, value in storable(parameters).items():
-        text = " ".join(str(value).split())
-        if len(text) > _LONGEST_SHOWN:
-            text = f"{text[: _LONGEST_SHOWN - 3]}..."
-        parts.append(f"{name}={text}")
-    return ", ".join(parts)
+def is_size(name: str) -> bool:
+    """Whether a parameter's name says that it may be a size in bytes."""
+    return name in ("size", "bytes", "nbytes") or name.endswith("_bytes")
 
 
 def _storable(value: Any, depth: int) -> Any:

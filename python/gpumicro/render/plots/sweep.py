@@ -11,13 +11,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from gpumicro.render import sweep as sweep_view
-from gpumicro.render.parts import sweep_axes
 from gpumicro.render.plots import style, ticks
 from gpumicro.render.plots.style import GREY, SMALL_TYPE, literal, set_title
 from gpumicro.render.sweep import Results
 from gpumicro.results.bandwidth import Bandwidth, common_peak_gbps
+from gpumicro.results.comparing import sweep_axes
 from gpumicro.results.latency import Latency, timing_of
-from gpumicro.results.sweep import Sweep
+from gpumicro.results.sweep import Sweep, winners_by_work
 from gpumicro.values import labels
 from gpumicro.values.units import format_rate, format_size, format_tflops, format_time, parse_size
 from gpumicro.values.wording import counted
@@ -155,7 +155,7 @@ def _draw_legend_and_marks(
     keys = list(ax.lines[-len(curves) :][:_MOST_KEYS]) if len(curves) > 1 else []
     if y_axis.unit == "GB/s":
         keys += _draw_ceilings(ax, curves, joined=not x_axis.names)
-    best_ids = set(map(id, sweep_view.best_points(sweep)))
+    best_ids = sweep_view.marks(sweep)
     best = [
         (x, y_axis.figure(point.result))
         for point, x in zip(sweep.points, x_axis.positions, strict=True)
@@ -164,7 +164,7 @@ def _draw_legend_and_marks(
     # The highest of some bandwidths is plain to see, and a curve's flat top would be all rings.
     is_timing = isinstance(sweep.best and sweep.best.result, Latency)
     if best and (is_timing or x_axis.names):
-        label = "tied for the best" if len(best) > 1 else "best"
+        label = "tied for the best" if len(best) > len(winners_by_work(sweep)) else "best"
         if any(timing_of(point.result).items > 1 for point in sweep.points if point.result):
             label += " time per item"
         ring: dict[str, Any] = {"color": "black", "markerfacecolor": "none", "markersize": 11}

@@ -1,1 +1,1 @@
-"""What `compare` and a sweep's ranking share: the speed of a result, and its noise."""
+"""What `compare`, a sweep and their tables share: speeds, noise, and the names of points."""

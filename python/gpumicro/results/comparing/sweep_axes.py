@@ -15,7 +15,7 @@ def varying(sweep: Sweep) -> list[str]:
     """Return the parameters that take more than one value, or all of them if none does."""
     if not sweep.points:
         return []
-    names = list(sweep.points[0].parameters)
+    names = list(dict.fromkeys(name for point in sweep.points for name in point.parameters))
     return [name for name in names if len(set(map(str, values(sweep, name)))) > 1] or names
 
 
@@ -31,10 +31,8 @@ def counts_bytes(sweep: Sweep, name: str) -> bool:
     A caller's own `size` may count elements or rows. It is taken for bytes only if the traffic of
     the timing fits that or, where the traffic is unknown, if it is too large to be a dimension.
     """
-    if name in ("bytes", "nbytes") or name.endswith("_bytes"):
-        return True
     if name != "size":
-        return False
+        return parameters.is_size(name)
     results = zip(values(sweep, name), (point.result for point in sweep.points), strict=True)
     measured = [(size, result) for size, result in results if type(size) is int and result]
     if not measured:
@@ -58,7 +56,17 @@ def texts(sweep: Sweep, name: str) -> list[str]:
     return list(map(_shortened, exact))
 
 
+def point_names(sweep: Sweep) -> list[str]:
+    """Name each point by the parameters that vary, as in "size=4 MiB, cold=False"."""
+    columns = {name: texts(sweep, name) for name in varying(sweep)}
+    return [
+        ", ".join(f"{name}={columns[name][at]}" for name in columns if name in point.parameters)
+        for at, point in enumerate(sweep.points)
+    ]
+
+
 def _shortened(text: str) -> str:
+    text = " ".join(text.split())
     if len(text) <= _LONGEST_VALUE:
         return text
     kept = _LONGEST_VALUE // 2
