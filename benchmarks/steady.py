@@ -36,7 +36,7 @@ def rows(name: str, mib: int, copies: Sequence[Rival]) -> Iterator[Row]:
     best = min(range(len(shapes)), key=lambda shape: gm.do_bench(shapes[shape], rep=10))
     timing = gm.time(shapes[best], read_bytes=reads, write_bytes=writes, samples=51)
     steady_us, title = timing.steady_s * 1e6, f"{name}, {mib} MiB"
-    note = f"steady {steady_us:.2f} µs; ceiling {timing.ceiling.latency.median_s * 1e6:.2f}"
+    note = f"steady {steady_us:.2f} µs; ceiling {timing.ceiling.net_s * 1e6:.2f}"
     yield Row(f"{title}, of the ceiling", timing.fraction_of_ceiling, "x", most=1.02, note=note)
     if mib >= LEAST_STEADY_MIB:
         rotating_us = 1e6 * back_to_back_s([each.in_triton[best] for each in copies])

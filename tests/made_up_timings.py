@@ -19,9 +19,9 @@ def call(microseconds, *, count=50, spread=0.0, conditions=None, **fields):
 
 
 def steady_call(microseconds, steady_microseconds, **fields):
-    """Return a result of gm.time that was given read_bytes and write_bytes."""
+    """Return a result of gm.time that was given its traffic. Both times include the floor."""
     traffic = {"read_bytes": 10**9, "write_bytes": 10**9, "nbytes": COPY.nbytes}
-    steady_s = steady_microseconds * 1e-6
+    steady_s = steady_microseconds * 1e-6 - FLOOR_S
     return call(microseconds, steady_s=steady_s, **(traffic | fields))
 
 

@@ -29,7 +29,7 @@ def test_host_memory_is_measured_beside_the_gpu_and_before_any_link():
     own_cpus = os.sched_getaffinity(0)
     report, done_before = order_of_steps()
     assert report.ok
-    assert done_before["cpu read"] == done_before["cuda:0 read"] == 0
+    assert done_before["cpu DRAM latency"] == done_before["cuda:0 read"] == 0
     assert done_before["cuda:0 from host"] == sum(row.peer is None for row in report.results)
     assert [row.device for row in report.results[-4:]] == ["cpu"] * 4
     conditions = report.results[-4].result.latency.conditions

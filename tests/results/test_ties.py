@@ -35,7 +35,7 @@ def test_steady_costs_rank_the_points_if_all_have_one():
     assert tied(sweep_of(points)) == [2]
     assert tied(sweep_of(points | {3: call(90, nbytes=points[1].nbytes)})) == [1]
     first = sweep_of(points).to_records()[0]
-    assert (first["steady_s"], first["fraction_of_ceiling"]) == pytest.approx((40e-6, 0.5))
+    assert (first["steady_s"], first["fraction_of_ceiling"]) == pytest.approx((37e-6, 0.5))
     assert "steady_s" not in sweep_of({1: call(9)}).to_records()[0]
 
 

@@ -34,7 +34,7 @@ def test_the_steady_time_pays_for_the_writes_and_the_median_does_not(writer):
     pins_s = at_the_pins_s(2 * MIB)
     timing = gm.time(**writer(1.5 * pins_s, 2 * pins_s), read_bytes=MIB, write_bytes="1MiB")
     assert timing.net_s == pytest.approx(1.5 * pins_s, rel=1e-3)
-    assert timing.steady_s == pytest.approx(2 * pins_s + 2e-6, rel=1e-3)
+    assert timing.steady_s == pytest.approx(2 * pins_s, rel=1e-3)
     assert timing.roofline.measured_s == timing.steady_s
     assert (timing.read_bytes, timing.write_bytes, timing.nbytes) == (MIB, MIB, 2 * MIB)
     assert timing.warnings == ()
@@ -52,8 +52,14 @@ def test_work_that_takes_twice_the_ceilings_time_reaches_half_of_it(cuda, reads,
 
 def test_work_that_only_reads_is_sampled_once(sim, writer):
     timing = gm.time(**writer(1e-2, 1), read_bytes=MIB)
-    assert timing.steady_s == timing.median_s
+    assert timing.steady_s == timing.net_s
     assert sim.count("dirtyings") == 0
+
+
+def test_a_kernel_as_quick_as_an_empty_one_still_has_a_steady_time(writer):
+    timing = gm.time(**writer(0, 0), write_bytes=4)
+    assert 0 < timing.steady_s < 1e-8
+    assert timing.fraction_of_ceiling == pytest.approx(timing.ceiling.latency.median_s / 2e-6, 0.01)
 
 
 def test_a_cold_rate_above_the_pins_is_always_warned_of(writer):
@@ -91,7 +97,7 @@ def test_counts_that_cannot_be_right_get_one_warning(writer):
 
 def test_the_timing_is_kept_if_the_ceiling_does_not_fit(writer):
     timing = gm.time(**writer(1e-5, 2e-5), read_bytes="1TiB", write_bytes=8)
-    assert timing.steady_s == pytest.approx(22e-6, rel=1e-3)
+    assert timing.steady_s == pytest.approx(2e-5, rel=1e-3)
     assert (timing.ceiling, timing.fraction_of_ceiling) == (None, None)
     assert any("no ceiling" in warning for warning in timing.warnings)
 

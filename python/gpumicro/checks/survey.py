@@ -23,6 +23,7 @@ from gpumicro.system import cuda_errors, host, places
 from gpumicro.system.places import HostMemory, Named, Place
 from gpumicro.values.units import KIB
 
+QUEUES = 4  # The survey makes one copy at a time.
 _LINK_SAMPLES = 7  # They are few, because eight GPUs have 72 links.
 
 
@@ -33,7 +34,7 @@ def survey(devices: object = None, *, timeout_s: float | None = None) -> Report:
     wrong data, a hang or a crash costs only one row. `timeout_s` is a deadline for the whole call;
     the rows that it cuts off are "not-run".
     """
-    with Runner(timeout_s) as runner:
+    with Runner(timeout_s, queues=QUEUES) as runner:
         return examine(runner, devices)
 
 
@@ -96,6 +97,8 @@ class _Survey:
         if not spare_cpus.count():
             return
         pairs = [(step, memory.node) for memory in memories for step in memory_steps(memory)]
+        # CUDA's start keeps several CPUs busy. So latency, which needs only one, goes first.
+        pairs.sort(key=lambda pair: pair[0].row.role != "dram-latency")
         self._step_count = len(pairs)
         own_steps = (
             spare_cpus.sparing(step, node) if self._host_has_company else step

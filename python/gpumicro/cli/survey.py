@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 import gpumicro
-from gpumicro.checks.survey import examine
+from gpumicro.checks.survey import QUEUES, examine
 from gpumicro.cli import exits, output
 from gpumicro.cli.options import PLACE_HELP, Json, Output, Timeout, device_option
 from gpumicro.cli.saving import Destination
@@ -47,7 +47,7 @@ def survey(
     with (
         destination.saving_failures("survey"),
         output.progress_bar() as progress,
-        Runner(timeout_s, wind_up=True) as runner,
+        Runner(timeout_s, wind_up=True, queues=QUEUES) as runner,
     ):
         report = examine(runner, devices or None, progress)
     ending.finish(report, exit_status(report), runner, destination)

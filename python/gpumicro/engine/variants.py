@@ -96,7 +96,7 @@ BY_JOB = {
     ),
     "strided": _SCATTERED,
     "random": _SCATTERED,
-    "gather": (*_SCATTERED, *_shapes((64, 8), (512, 4)), *_shapes((128, 4), blocks_per_sm=12)),
+    "gather": (*_SCATTERED, *_shapes((64, 4), (64, 8))),
     "write": (
         Variant(threads=256),
         Variant(threads=512, unroll=2),
@@ -151,7 +151,8 @@ FOR_SMALL_SIZES = {
         *_shapes(
             (128, 1), (256, 1), (1024, 1), (128, 2), (256, 2), (512, 2), (256, 4), warp_sums=True
         ),
-        *_shapes((256, 2), (512, 2)),
+        *_shapes((128, 4), (128, 8), (256, 8), warp_sums=True),
+        *_shapes((128, 2), (256, 2), (512, 2)),
     ),
     **dict.fromkeys(
         ("strided", "random", "gather"), _shapes((128, 1), (256, 2), (128, 4), warp_sums=True)
@@ -165,8 +166,10 @@ FOR_SMALL_SIZES = {
         *_shapes((128, 1), (128, 2), (512, 2), (128, 4), (256, 4), (512, 4), mixing="fold"),
         *_shapes((128, 2), (256, 4), mixing="fold", evict_last=True),
     ),
-    "spread": _shapes(
-        (128, 1), (256, 1), (128, 2), (256, 2), (512, 2), (256, 4), mixing="spread", warp_sums=True
+    "spread": (
+        *_shapes((128, 1), (256, 1), (128, 2), mixing="spread", warp_sums=True),
+        *_shapes((256, 2), (512, 2), (256, 4), mixing="spread", warp_sums=True),
+        *_shapes((128, 2), (256, 2), mixing="spread"),
     ),
 }
 

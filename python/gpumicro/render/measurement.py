@@ -90,10 +90,12 @@ def _steady_details(timing: Latency) -> Iterator[tuple[str, str]]:
     if timing.ceiling:
         traffic = {"reads": timing.read_bytes, "writes": timing.write_bytes}
         job = " and ".join(f"{verb} {format_size(size)}" for verb, size in traffic.items() if size)
-        cost = _time_and_rate(timing.ceiling.latency.median_s, timing.nbytes)
+        fastest = timing.ceiling.latency
+        cost = _time_and_rate(fastest.net_s or fastest.median_s, timing.nbytes)
         yield "ceiling", f"{cost}, for the fastest kernel that {job or 'has the same traffic'}"
     if timing.fraction_of_ceiling:
-        yield "reached", f"{timing.fraction_of_ceiling:.1%} of the ceiling's speed"
+        share = f"{timing.fraction_of_ceiling:.1%} of the ceiling's speed"
+        yield "reached", f"{share}, with the floor added to both times"
 
 
 def _time_and_rate(seconds: float, nbytes: int | None) -> str:

@@ -39,7 +39,7 @@ class Latency(Pictured, Saveable):
     `device` did the work. Unless `route` is "local", the data went from `src` to `dst`. `floor_s`
     is the time of a call that does no work, taken the same way.
 
-    `steady_s` is the median time in the steady state, where the work pays for all that it writes.
+    `steady_s` is the net time in the steady state, where the work pays for all that it writes.
     `ceiling` is the fastest kernel with the same `read_bytes` and `write_bytes`, in the same state.
 
     `warning_codes` has the code of each of `warnings`, or None for a warning with no code. It is
@@ -152,10 +152,9 @@ class Latency(Pictured, Saveable):
 
     @property
     def fraction_of_ceiling(self) -> float | None:
-        """The share of the ceiling's speed that the work reaches."""
-        if not (self.ceiling and self.steady_s):
-            return None
-        return self.ceiling.latency.median_s / self.steady_s
+        """The share of the ceiling's speed that the work reaches, with the floor in both times."""
+        own_s = steady_median_s(self)
+        return self.ceiling.latency.median_s / own_s if self.ceiling and own_s else None
 
     def __repr__(self) -> str:
         parts = [f"{where(self)}: {format_time(self.median_s)}"]
@@ -184,6 +183,11 @@ class Latency(Pictured, Saveable):
 def timing_of(result: Latency | Timed) -> Latency:
     """Return the samples of a result, whether it is a Latency or a Bandwidth."""
     return result if isinstance(result, Latency) else result.latency
+
+
+def steady_median_s(timing: Latency) -> float | None:
+    """Return `steady_s` with the floor put back. Without it, a ratio of short times is noisy."""
+    return None if timing.steady_s is None else timing.steady_s + (timing.floor_s or 0)
 
 
 def warnings_on_median(result: Latency | Bandwidth) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gpumicro.results.comparison import Comparison, Difference
-from gpumicro.results.latency import Latency, warnings_on_median
+from gpumicro.results.latency import Latency, steady_median_s, warnings_on_median
 from gpumicro.rules.codes import Code
 from gpumicro.rules.conclusion import next_step
 from gpumicro.rules.speed import slower_results
@@ -92,7 +92,7 @@ def _difference(
 ) -> Difference:
     """The candidate's `value` is the first's time, scaled by the ratio that the rounds gave."""
     reference = timings[first]
-    reference_s = reference.steady_s or reference.median_s
+    reference_s = steady_median_s(reference) or reference.median_s
     own_times = _times(sampled[name])
     gain = ratios.gain(_times(sampled[first]), own_times)
     own_s = reference_s / math.exp(gain.value)

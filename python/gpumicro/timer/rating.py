@@ -23,6 +23,7 @@ from gpumicro.values.wording import counted
 # With this many times the size of L2, the output that stays there is at most 5% of the traffic.
 _LARGE_BESIDE_L2 = 10
 _MOST_FRACTION = 1.02  # A kernel that equals the ceiling can pass it by this much, by chance.
+_LEAST_STEADY_S = 1e-9  # By chance, a kernel that does next to nothing can beat the floor.
 _WAKING_S = 100e-6  # A framework such as JAX can take this long to learn that the GPU is done.
 
 _GIVE_TRAFFIC = "give read_bytes= and write_bytes= for its cost with the writes paid for"
@@ -83,9 +84,8 @@ class Rating:
     def _steady_s(self, timings: Timings) -> float | None:
         if not self._request.traffic or timings.conditions.clock == "wall":
             return None
-        return statistics.median(
-            each for series in timings.series for each in series.steady_seconds
-        )
+        seconds = [each for series in timings.series for each in series.steady_seconds]
+        return max(statistics.median(seconds) - timings.floor_s, _LEAST_STEADY_S)
 
     def _roofline(self, gpu: Device, timing: Latency, timings: Timings) -> Roofline:
         work, measured_s = self._request.work, timing.steady_s or timing.median_s

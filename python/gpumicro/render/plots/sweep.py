@@ -184,7 +184,12 @@ def _draw_ceilings(ax: Axes, curves: Curves, *, joined: bool) -> list[Line2D]:
     lines = []
     for curve in curves.values():
         points = [
-            (x, result.ceiling.gbps)
+            (
+                x,
+                result.ceiling.nbytes
+                / (result.ceiling.net_s or result.ceiling.latency.median_s)
+                / 1e9,
+            )
             for x, result in curve
             if isinstance(result, Latency) and result.ceiling
         ]

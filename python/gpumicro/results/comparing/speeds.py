@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpumicro.results.bandwidth import Bandwidth
-from gpumicro.results.latency import Latency, timing_of
+from gpumicro.results.latency import Latency, steady_median_s, timing_of
 
 Result = Bandwidth | Latency
 
@@ -56,7 +56,7 @@ def _steady_costs(results: Sequence[Result]) -> list[float] | None:
 def _steady_cost(result: Result) -> float | None:
     """gpumicro's own kernels pay for their writes. But a mean of many passes is not one call."""
     if isinstance(result, Latency):
-        return result.steady_s
+        return steady_median_s(result)
     conditions = result.latency.conditions
     if result.floor_s is None or conditions is None or conditions.passes > 1:
         return None
