@@ -34,7 +34,7 @@ CASES = {
     ),
     "read(size='1G', pattern='random')": ("scattered", {"SM read": ONE, "DRAM read": (0.98, 4)}),
     "read(size='1G', pattern='random', access_bytes=128)": ("scattered", {"DRAM read": ONE}),
-    "read(size='1G', pattern='gather')": ("scattered", {"DRAM read": ONE}),
+    "read(size='1G', pattern='gather')": ("wide", {"DRAM read": ONE}),
     "read(size='16M', cold=False)": ("coalesced", {"SM read": ONE, "DRAM read": NONE}),
     "read(size='256M', cold=False)": ("coalesced", {"SM read": ONE, "DRAM read": ONE}),
     "read(level='l1')": ("on_chip", {"L1 read": ONE, "SM read": NONE}),

@@ -81,6 +81,16 @@ def test_one_lucky_time_does_not_win_and_the_winning_times_are_not_reported():
     assert Counter(variant for variant, _ in calls)["slow"] == 2
 
 
+def test_the_fastest_of_many_short_variants_is_found_through_the_jitter():
+    rng = random.Random(0)
+
+    def trial(variant, _gated):
+        return Sample(rng.gauss(5e-6 if variant == 77 else 5.15e-6, 0.08e-6))
+
+    sampler = Sampler(trial, Budget(1, None), STABILITY, short_s=200e-6)
+    assert sum(sampler.run(range(100))[0] == 77 for _ in range(100)) >= 85
+
+
 def test_a_sample_whose_gate_timed_out_is_taken_again():
     times = {"a": itertools.chain([1e-3, 0.1], itertools.repeat(1e-3))}
     _, samples, warnings, _ = run(times, timed_out=[True])

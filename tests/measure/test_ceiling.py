@@ -7,10 +7,11 @@ from dataclasses import replace
 import pytest
 
 import gpumicro as gm
-from gpumicro.engine import variants
+from gpumicro.engine import variants, verify
 from gpumicro.engine.access import open_access
 from gpumicro.engine.options import Options
 from gpumicro.engine.restraint import Restraint
+from gpumicro.engine.session import Session
 from gpumicro.measure.ceiling import _Mix
 from gpumicro.measure.read_patterns import ReadPattern
 from gpumicro.values.units import GIB, KIB, MIB
@@ -64,6 +65,28 @@ def test_every_variant_of_a_mix_is_right_at_any_ratio(where):
 def test_one_wrong_byte_in_either_buffer_is_caught(mixing, access):
     with one_gpu() as opened, pytest.raises(gm.CorruptionError):
         _Mix(opened, 12_352, 4096)._trial(variants.BY_JOB[mixing][0], False)
+
+
+@pytest.mark.parametrize("reads", [0, 4096])
+@machine
+def test_a_small_ceiling_writes_to_the_quickest_of_several_buffers(monkeypatch, reads):
+    real_check, written, real_sample = verify.require_pattern, [], Session.sample
+
+    def check(owner, span, *others):
+        written.append(span.address)
+        real_check(owner, span, *others)
+
+    def sample(session, trial, *others):
+        def by_buffer(variant, gated):
+            return trial(variant, gated)._replace(seconds=5e-6 if variant.placement == 2 else 6e-6)
+
+        return real_sample(session, by_buffer, *others)
+
+    monkeypatch.setattr(verify, "require_pattern", check)
+    monkeypatch.setattr(Session, "sample", sample)
+    assert gm.ceiling(read_bytes=reads, write_bytes=4096).latency.median_s == 5e-6
+    assert len(set(written)) == 4
+    assert written[-1] == list(dict.fromkeys(written))[2]
 
 
 @machine

@@ -29,13 +29,14 @@ def made_up(rng, functions, rounds, placement, slowdown):
 )
 def test_the_interval_holds_the_true_ratio_nearly_always(functions, rounds, placement):
     rng = random.Random(rounds)
-    gains = [ratios.gain(*made_up(rng, functions, rounds, placement, 0.05)) for _ in range(1000)]
+    pairs = (made_up(rng, functions, rounds, placement, 0.05) for _ in range(1000))
+    gains = [ratios.gain(*pair, on_gpu=False) for pair in pairs]
     assert sum(abs(gain.value + 0.05) > gain.error for gain in gains) <= 22
 
 
 def test_drift_and_outliers_do_not_hide_two_percent():
     rng = random.Random(1)
-    gains = [ratios.gain(*made_up(rng, 1, 100, 0, 0.02)) for _ in range(100)]
+    gains = [ratios.gain(*made_up(rng, 1, 100, 0, 0.02), on_gpu=False) for _ in range(100)]
     assert all(-gain.value > max(gain.error, 0.01) for gain in gains)
 
 
@@ -91,6 +92,18 @@ def test_a_difference_within_that_of_the_buffers_is_a_tie_and_a_wide_tie_does_no
     wide = compared([100, 120], [130, 170])
     assert (wide["new"].verdict, wide.status) == ("unknown", "inconclusive")
     assert "more functions" in wide.unchecked[0]
+
+
+@pytest.mark.parametrize(
+    ("new_us", "verdict"),
+    [([5.35] * 4, "same"), ([5.0, 5.5, 5.5, 5.5], "same"), ([5.5] * 4, "slower")],
+)
+@machine()
+def test_a_short_kernel_ties_if_only_its_buffers_may_be_slower(cuda, new_us, verdict):
+    stream = cuda()
+    both = {"old": [5.0] * 4, "new": new_us}
+    lists = {name: [launching(stream, us * 1e-6) for us in own] for name, own in both.items()}
+    assert gm.time_paired(lists, stream=stream)["new"].verdict == verdict
 
 
 @pytest.mark.parametrize(

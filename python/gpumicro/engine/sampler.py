@@ -15,9 +15,10 @@ from gpumicro.values.wording import counted
 
 V = TypeVar("V")
 
-# How many variants are timed again, and how often. Short samples are cheap, and the timer's jitter
-# is as large as the differences between them.
-_FINAL, _FINAL_IF_SHORT = (3, 4), (8, 8)
+# For each stage, how many variants are timed again, and how often. Short samples are cheap, and the
+# timer's jitter is as large as the differences between them.
+_STAGES = ((3, 4),)
+_STAGES_IF_SHORT = ((32, 2), (10, 4), (4, 10))
 _FINAL_MARGIN = 1.01  # A variant within this factor of the fastest is timed again.
 _GATE_TRIES = 2  # Another thread can cause one time-out. Two in a row mean that launches block.
 _WATCH_EVERY_S = 0.02
@@ -115,17 +116,23 @@ class Sampler(Generic[V]):
             self.warnings.append(
                 f"max_time_s allowed trying only {len(times)} of {len(variants)} variants"
             )
-        ranked = sorted(times, key=lambda variant: times[variant][0])
-        fastest_s = times[ranked[0]][0]
-        most, rounds = _FINAL_IF_SHORT if fastest_s < self.short_s else _FINAL
+        return self._narrow_down(times, deadline)
+
+    def _narrow_down(self, times: dict[V, list[float]], deadline: float) -> V:
+        def median_s(variant: V) -> float:
+            return statistics.median(times[variant])
+
+        fastest_s = min(map(median_s, times))
         cut_off_s = fastest_s * _FINAL_MARGIN + self.stability.jitter_s
-        finalists = [variant for variant in ranked[:most] if times[variant][0] <= cut_off_s]
-        for _ in range(rounds):
-            if len(finalists) == 1 or self.clock() > deadline:
-                break
-            for variant in finalists:
-                times[variant].append(self._take(variant).seconds)
-        return min(finalists, key=lambda variant: statistics.median(times[variant]))
+        finalists = [variant for variant in times if median_s(variant) <= cut_off_s]
+        for most, rounds in _STAGES_IF_SHORT if fastest_s < self.short_s else _STAGES:
+            finalists = sorted(finalists, key=median_s)[:most]
+            for _ in range(rounds):
+                if len(finalists) == 1 or self.clock() > deadline:
+                    break
+                for variant in finalists:
+                    times[variant].append(self._take(variant).seconds)
+        return min(finalists, key=median_s)
 
     def _warn_of_quality(self, seconds: list[float]) -> None:
         if len(seconds) < (self.budget.samples or self.stability.least_samples):

@@ -19,6 +19,7 @@ class Variant:
 
     With `both_ways`, a GPU's copies to and from the host share one kernel.
     `mixing` names one of the two kernels in csrc/kernels/mix.cu.
+    `placement` is the index of the buffer to write, if there are several to choose from.
     The fields from `threads` to `warp_sums` are those of `Shape` in csrc/kernels/launchers.hpp.
     """
 
@@ -33,6 +34,7 @@ class Variant:
     warp_sums: bool = False
     both_ways: bool = False
     mixing: Literal["fold", "spread"] | None = None
+    placement: int = 0
 
     def shape(self) -> _core.Shape:
         return _core.Shape(

@@ -1,6 +1,6 @@
 """The bandwidth of reading and of writing."""
 
-from gpumicro.engine import verify
+from gpumicro.engine import placements, verify
 from gpumicro.engine.access import MemoryAccess, open_access
 from gpumicro.engine.backend import PAST_CACHE
 from gpumicro.engine.bandwidths import verified_bandwidth
@@ -154,13 +154,14 @@ def measure_write(
     access: MemoryAccess, options: Options, *, is_of_l2: bool = False, as_ceiling: bool = False
 ) -> Bandwidth:
     writer, owner = access.device, access.memory
-    span = owner.allocate(owner.fit(options.size, default=access.default_size))
-    fits_in_cache = is_of_l2 or (span.size <= writer.cache_bytes and not access.crosses_link)
+    size = owner.fit(options.size, default=access.default_size)
+    spans = placements.allocate(owner, size) if as_ceiling else [owner.allocate(size)]
+    fits_in_cache = is_of_l2 or (size <= writer.cache_bytes and not access.crosses_link)
     steady = options.cold or not (fits_in_cache or access.crosses_link)
-    passes = levels.passes_over(span.size, access.default_size) if is_of_l2 else 1
+    passes = levels.passes_over(size, access.default_size) if is_of_l2 else 1
 
     def trial(variant: Variant, gated: bool) -> Sample:
-        seed = verify.fresh_seed(span.size)
+        span, seed = spans[variant.placement], verify.fresh_seed(size)
         owner.native.clear(span)
         access.flush_remote_cache()
         if is_of_l2 and isinstance(writer, GpuBackend):
@@ -172,9 +173,10 @@ def measure_write(
         verify.require_pattern(owner, span, seed, f"A write by {variant} {_where(access, 'to')}")
         return sample
 
+    variants = access.variants("l2-write" if is_of_l2 else "write", size, passes)
     winner, latency = access.measure(
         trial,
-        access.variants("l2-write" if is_of_l2 else "write", span.size, passes),
+        placements.on_each(variants, spans),
         state=write_state(steady),
         passes=passes,
         steady=steady,
@@ -185,8 +187,8 @@ def measure_write(
         "write",
         winner.engine,
         latency,
-        size=span.size,
-        nbytes=span.size,
+        size=size,
+        nbytes=size,
         convention="bytes written",
         peak_gbps=None if fits_in_cache else access.peak_gbps(latency),
     )

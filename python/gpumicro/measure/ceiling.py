@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from gpumicro import _core
-from gpumicro.engine import verify
+from gpumicro.engine import placements, verify
 from gpumicro.engine.access import MemoryAccess, open_access
 from gpumicro.engine.bandwidths import BYTES_READ_AND_WRITTEN, verified_bandwidth
 from gpumicro.engine.gpu import GpuBackend, time_work
@@ -59,13 +59,16 @@ class _Mix:
         assert isinstance(access.device, GpuBackend)
         self._access, self._gpu = access, access.device
         self._gpu.require(reads + writes)
-        self._source, self._destination = self._gpu.allocate(reads), self._gpu.allocate(writes)
+        self._reads, self._writes = reads, writes
+        self._source = self._gpu.allocate(reads)
+        self._destinations = placements.allocate(self._gpu, writes)
+        self._seed_and_checksum: tuple[int, int] | None = None  # Of the source, for a spread.
         self._period = min(reads, writes) // _WARP_BYTES * _WARP_BYTES
         self._fits_in_cache = reads + writes <= self._gpu.cache_bytes
         self._is_steady = access.session.options.cold or not self._fits_in_cache
 
     def measure(self) -> Bandwidth:
-        reads, writes = self._source.size, self._destination.size
+        reads, writes = self._reads, self._writes
         traffic = f"{format_size(reads)} read and {format_size(writes)} written"
         state = f"{traffic}; {write_state(self._is_steady)}"
         winner, latency = self._access.measure(
@@ -84,7 +87,7 @@ class _Mix:
         )
 
     def _variants(self) -> list[Variant]:
-        reads, writes = self._source.size, self._destination.size
+        reads, writes = self._reads, self._writes
         variants = self._gpu.variants("copy", reads) if reads == writes else []
         most_streams = _core.MOST_FOLD_STREAMS
         are_whole_vectors = reads % _VECTOR_BYTES == writes % _VECTOR_BYTES == 0
@@ -92,21 +95,25 @@ class _Mix:
             streams = max(-(-reads // self._period), 2)
             folds = self._gpu.variants("fold", reads + writes)
             variants += [fold for fold in folds if fold.unroll * streams <= most_streams]
-        return variants + self._gpu.variants("spread", reads + writes)
+        variants += self._gpu.variants("spread", reads + writes)
+        return placements.on_each(variants, self._destinations)
 
     def _trial(self, variant: Variant, gated: bool) -> Sample:
-        self._gpu.native.clear(self._destination)
+        to = self._destinations[variant.placement]
+        self._gpu.native.clear(to)
+        if variant.mixing != "spread":  # The others fill the source in their own ways.
+            self._seed_and_checksum = None
         run = {"fold": self._fold, "spread": self._spread, None: self._copy}[variant.mixing]
-        return run(variant, verify.fresh_seed(self._destination.size), gated)
+        return run(variant, to, verify.fresh_seed(to.size), gated)
 
-    def _copy(self, variant: Variant, seed: int, gated: bool) -> Sample:
+    def _copy(self, variant: Variant, to: _core.Span, seed: int, gated: bool) -> Sample:
         self._gpu.native.fill(self._source, seed)
-        sample = self._gpu.copy(self._destination, self._source, self._is_steady, variant, gated)
-        verify.require_pattern(self._gpu, self._destination, seed, self._name(variant))
+        sample = self._gpu.copy(to, self._source, self._is_steady, variant, gated)
+        verify.require_pattern(self._gpu, to, seed, self._name(variant))
         return sample
 
-    def _fold(self, variant: Variant, seed: int, gated: bool) -> Sample:
-        to, fold = self._destination, _core.Fold(self._destination, self._source, self._period)
+    def _fold(self, variant: Variant, to: _core.Span, seed: int, gated: bool) -> Sample:
+        fold = _core.Fold(to, self._source, self._period)
         self._gpu.native.fill_fold_source(fold, seed)
         sample = time_work(self._gpu.native.fold(fold, self._is_steady, variant.shape()), gated)
         for start in range(0, to.size, self._period):
@@ -117,11 +124,10 @@ class _Mix:
             verify.require_pattern(self._gpu, stream, seed, what)
         return sample
 
-    def _spread(self, variant: Variant, seed: int, gated: bool) -> Sample:
-        gpu, source, to = self._gpu, self._source, self._destination
-        source_seed = verify.fresh_seed(source.size)
-        gpu.native.fill(source, source_seed)
-        checksum = gpu.native.expected_checksum(ReadPattern().walk(gpu, source), source_seed)
+    def _spread(self, variant: Variant, to: _core.Span, seed: int, gated: bool) -> Sample:
+        gpu, source = self._gpu, self._source
+        self._seed_and_checksum = self._seed_and_checksum or self._fill_source()
+        source_seed, checksum = self._seed_and_checksum
         work = gpu.native.spread(to, source, seed, self._is_steady, variant.shape())
         sample = time_work(work, gated)
         if sample.words[0] != checksum:
@@ -129,6 +135,12 @@ class _Mix:
             verify.fail_read(gpu, gpu, source, source_seed, what, "checksum")
         verify.require_pattern(gpu, to, seed, self._name(variant))
         return sample
+
+    def _fill_source(self) -> tuple[int, int]:
+        """Return the seed and the checksum. They are kept, as a fill slows the next read a bit."""
+        seed, walk = verify.fresh_seed(self._reads), ReadPattern().walk(self._gpu, self._source)
+        self._gpu.native.fill(self._source, seed)
+        return seed, self._gpu.native.expected_checksum(walk, seed)
 
     def _name(self, variant: Variant) -> str:
         return f"A mix of reads and writes by {variant} on {self._gpu.label}"

@@ -21,7 +21,8 @@ from gpumicro.values.wording import counted, show
 _MOST_FUNCTIONS = 1000
 _FEWEST_ROUNDS = 5
 _WIDEST_PASS = 0.1  # If a candidate could be slower by more than this, it does not pass.
-_PLACEMENT_S = 0.3e-6  # On an H100, a short kernel's time differs this much between buffers.
+_WIDEST_PASS_ON_GPU_S = 1e-6  # Or than this, which four sets of buffers can leave in doubt.
+_PLACEMENT_S = 3 * ratios.PLACEMENT_DEVIATION_S  # The most by which two buffers differ.
 
 
 def time_paired(
@@ -93,16 +94,18 @@ def _difference(
     """The candidate's `value` is the first's time, scaled by the ratio that the rounds gave."""
     reference = timings[first]
     reference_s = steady_median_s(reference) or reference.median_s
-    own_times = _times(sampled[name])
-    gain = ratios.gain(_times(sampled[first]), own_times)
+    gain = _gain(sampled[first], sampled[name])
     own_s = reference_s / math.exp(gain.value)
     noise: float | None = None
     interval = None
     if name == first:
         noise = tolerance / (1 + tolerance)
-    elif len(own_times[0]) >= _FEWEST_ROUNDS:
+    elif len(sampled[name].series[0].seconds) >= _FEWEST_ROUNDS:
         interval = math.exp(gain.value - gain.error), math.exp(gain.value + gain.error)
-        is_too_wide = interval[0] < 1 / (1 + tolerance + _WIDEST_PASS) and interval[1] >= 1
+        widest = _WIDEST_PASS
+        if reference.conditions and reference.conditions.gpu:
+            widest = max(widest, _WIDEST_PASS_ON_GPU_S / reference_s)
+        is_too_wide = interval[0] < 1 / (1 + tolerance + widest) and interval[1] >= 1
         if not is_too_wide:
             noise = 1 - math.exp(-max(gain.error, math.log1p(tolerance)))
     floor_s = reference.floor_s or 0.0
@@ -124,6 +127,10 @@ def _times(timings: Timings) -> ratios.Candidate:
     return [series.steady_seconds for series in timings.series]
 
 
+def _gain(first: Timings, other: Timings) -> ratios.Gain:
+    return ratios.gain(_times(first), _times(other), on_gpu=first.conditions.gpu is not None)
+
+
 def _undecided(differences: Sequence[Difference], sampled: Mapping[str, Timings]) -> Iterator[str]:
     """Yield why a candidate that did not fail has not earned a pass either."""
     for each in differences:
@@ -132,7 +139,8 @@ def _undecided(differences: Sequence[Difference], sampled: Mapping[str, Timings]
         if each.interval is None:
             yield f"{question}: that needs at least {counted(_FEWEST_ROUNDS, 'round')}"
         elif each.verdict == "unknown":
-            yield f"{question}: it could be only {each.interval[0]:.2f}x as fast; {_remedy(*both)}"
+            remedy = _remedy(sampled[each.against], sampled[each.subject])
+            yield f"{question}: it could be only {each.interval[0]:.2f}x as fast; {remedy}"
         elif ratios.mean_ratio(*both) < 1 and (
             ratios.chance_of_slow_calls(*both) <= ratios.NOT_BY_CHANCE
         ):
@@ -142,8 +150,8 @@ def _undecided(differences: Sequence[Difference], sampled: Mapping[str, Timings]
             )
 
 
-def _remedy(first: ratios.Candidate, other: ratios.Candidate) -> str:
-    gain = ratios.gain(first, other)
+def _remedy(first: Timings, other: Timings) -> str:
+    gain = _gain(first, other)
     if gain.placement_error > gain.sampling_error:
         return "for a narrower interval, give each candidate more functions"
     return "for a narrower interval, raise max_time_s="
@@ -155,7 +163,7 @@ def _doubts(
     for each in differences:
         own = sampled[each.subject]
         if each.verdict == "same" and each.interval and each.interval[0] < 1 / (1 + 2 * tolerance):
-            remedy = _remedy(_times(sampled[each.against]), _times(own))
+            remedy = _remedy(sampled[each.against], own)
             yield f"{each.subject} ties, but could be {1 - each.interval[0]:.1%} slower; {remedy}"
         is_by_events = own.conditions.clock == "events"
         has_one_placement = len(own.series) == len(sampled[each.against].series) == 1

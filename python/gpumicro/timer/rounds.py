@@ -16,6 +16,7 @@ _PATIENCE_S = 0.6  # For each candidate after the first.
 _PRECISION = 0.25  # The wanted error, as a share of the tolerance.
 _EVEN_CHANCE = 0.5
 _PLAIN = 0.02  # Or as a share of a difference, if that is large.
+_NEGLIGIBLE = 0.25  # Or as a share of the error that more rounds cannot shrink.
 
 
 class WhenRatiosAreKnown:
@@ -29,6 +30,7 @@ class WhenRatiosAreKnown:
         for each in series:
             by_name.setdefault(each.function.name, []).append(each.steady_seconds)
         self._first, *self._others = by_name.values()
+        self._is_on_gpu = series[0].function.wall_clock.gpu is not None
         self._tolerance = tolerance
         self._give_up_at = give_up_at
         self._next_check = _ENOUGH_ROUNDS
@@ -44,8 +46,12 @@ class WhenRatiosAreKnown:
     def _is_known(self, other: ratios.Candidate) -> bool:
         if ratios.NOT_BY_CHANCE < ratios.chance_of_slow_calls(self._first, other) <= _EVEN_CHANCE:
             return False
-        gain = ratios.gain(self._first, other)
-        return gain.sampling_error <= max(_PRECISION * self._tolerance, _PLAIN * abs(gain.value))
+        gain = ratios.gain(self._first, other, on_gpu=self._is_on_gpu)
+        return gain.sampling_error <= max(
+            _PRECISION * self._tolerance,
+            _PLAIN * abs(gain.value),
+            _NEGLIGIBLE * gain.placement_error,
+        )
 
 
 def interleaved(budget: Budget, tolerance: float, candidates: int) -> Strategy:

@@ -36,8 +36,8 @@ def time(
     `cpus` pins the process's threads meanwhile. `items` gives the time per example. `nbytes`,
     `flops` and `dtype` give rates and the roofline.
 
-    Give `read_bytes` and `write_bytes` in place of `nbytes` to also get `steady_s`, which is `net_s`
-    with the writes paid for, and `ceiling`, which is the fastest kernel for the same traffic.
+    Give `read_bytes` and `write_bytes` in place of `nbytes` to also get `steady_s`, which is the
+    net time with the writes paid for, and `ceiling`, the fastest kernel for the same traffic.
     """
     require_function("fn", fn)
     request = Request.parse(

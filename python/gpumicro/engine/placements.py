@@ -1,0 +1,27 @@
+"""A ceiling writes to the best of several buffers.
+
+On an H100, a kernel that writes takes 0.4 µs longer on about half of all buffers. Which half
+depends on the kernel. A ceiling that happened to get a slow buffer would be easy to beat.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpumicro import _core
+from gpumicro.engine.backend import Backend
+from gpumicro.engine.variants import Variant
+
+_COUNT = 4
+_LARGEST_SHARE = 1 / 64  # Of the default size. With a larger buffer, 0.4 µs is under 2%.
+
+
+def allocate(owner: Backend, size: int) -> list[_core.Span]:
+    """Return several buffers of this size, or one if it is large or memory is short."""
+    is_small = size <= _LARGEST_SHARE * owner.default_size
+    has_room = owner.free_bytes() >= 2 * _COUNT * _LARGEST_SHARE * owner.default_size
+    return [owner.allocate(size) for _ in range(_COUNT if is_small and has_room else 1)]
+
+
+def on_each(variants: Sequence[Variant], buffers: Sequence[_core.Span]) -> list[Variant]:
+    """Return each variant once for each buffer."""
+    return [replace(each, placement=at) for at in range(len(buffers)) for each in variants]
