@@ -19,8 +19,8 @@ import triton.testing
 
 import gpumicro as gm
 import triton_kernels
-from challenge import WIDTH, Action, floats
 from gpumicro.values.units import MIB
+from rivals import WIDTH, Action, floats
 from targets import Row, report
 
 Pair = tuple[Sequence[Action], Sequence[Action]]

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import torch
 
 import gpumicro as gm
-from challenge import Action, Rival, rivals
 from gpumicro.values.units import MIB
+from rivals import Action, Rival, rivals
 from targets import Row, report
 
 KERNELS = ("sum", "fill", "RMSNorm", "add")  # Read only, write only, 1:1 and 2:1.

@@ -1,4 +1,4 @@
-"""Plain Triton kernels of the kind that people write, for challenge.py."""
+"""Plain Triton kernels of the kind that people write, for rivals.py and challenge.py."""
 
 import triton
 import triton.language as tl

@@ -71,7 +71,7 @@ def test_each_dtype_has_its_own_roof_and_colour():
 
 
 def test_a_timing_is_drawn_by_its_steady_time():
-    plot, listing = drawn({"gemm": dataclasses.replace(GEMM, steady_s=250e-6, ceiling=kernel(50))})
+    plot, listing = drawn({"gemm": dataclasses.replace(GEMM, steady_s=248e-6, ceiling=kernel(50))})
     assert points(plot) == [pytest.approx((1000, 400))]
     assert "400 TFLOP/s steady, 40% (20% of ceiling)" in words(listing)
 

@@ -18,8 +18,8 @@ STEADY = timed(
     nbytes=10**8,
     read_bytes=64 * MIB,
     write_bytes=32 * MIB,
-    steady_s=50e-6,
-    ceiling=dataclasses.replace(kernel(43), nbytes=10**8),
+    steady_s=48e-6,
+    ceiling=dataclasses.replace(kernel(40), nbytes=10**8),
 )
 
 
@@ -42,10 +42,10 @@ def tick_labels(ax):
 
 def test_a_timings_table_has_its_steady_time_and_its_ceiling():
     details = {name.text: value for name, value in measurement.table(STEADY).rows}
-    assert details["steady"].startswith("50 µs (2000 GB/s)")
-    assert details["ceiling"].startswith("40 µs (2500 GB/s)")
+    assert details["steady"].startswith("48 µs net (50 µs and 2000 GB/s with the floor)")
+    assert details["ceiling"].startswith("37 µs net (40 µs and 2500 GB/s with the floor)")
     assert details["ceiling"].endswith("reads 64 MiB and writes 32 MiB")
-    assert details["reached"].startswith("82.7%")
+    assert details["reached"].startswith("80.0%")
     plain = {name.text for name, _ in measurement.table(timed(40, nbytes=10**8)).rows}
     assert plain.isdisjoint({"steady", "ceiling", "reached"})
 
@@ -95,9 +95,9 @@ def test_compute_bound_timings_are_drawn_in_tflops():
 
 def test_rates_come_from_the_steady_time_and_stand_beside_the_ceiling():
     result = swept(lambda block: STEADY, block=[1, 2])
-    assert column(result, "steady") == ["50 µs"] * 2
+    assert column(result, "steady") == ["48 µs"] * 2
     assert column(result, "bandwidth") == ["2000 GB/s"] * 2
-    assert column(result, "of ceiling") == ["82.7%"] * 2
+    assert column(result, "of ceiling") == ["80.0%"] * 2
     curve, ceiling, *_ = drawn(result).lines
     assert list(curve.get_ydata()) == pytest.approx([2000, 2000])
     assert list(ceiling.get_ydata()) == pytest.approx([2500, 2500])
@@ -105,7 +105,7 @@ def test_rates_come_from_the_steady_time_and_stand_beside_the_ceiling():
 
 def test_rates_come_from_the_median_if_a_point_has_no_steady_time():
     result = swept(lambda k: [STEADY, timed(40, nbytes=10**8)][k], k=[0, 1])
-    assert column(result, "steady") == ["50 µs", "-"]
+    assert column(result, "steady") == ["48 µs", "-"]
     assert column(result, "bandwidth") == ["2500 GB/s"] * 2
 
 
@@ -150,7 +150,7 @@ def test_a_narrow_terminal_loses_the_spread_and_keeps_the_rates(monkeypatch, col
     headings, row, *_ = str(swept(lambda **_: timing, BLOCK_M=[1, 2], warps=[4, 8])).splitlines()
     assert ("mean" in headings) == has_spread
     assert "2000 GB/s" in row
-    assert "82.7%" in row
+    assert "80.0%" in row
 
 
 @pytest.mark.parametrize(

@@ -29,14 +29,13 @@ def made_up(rng, functions, rounds, placement, slowdown):
 )
 def test_the_interval_holds_the_true_ratio_nearly_always(functions, rounds, placement):
     rng = random.Random(rounds)
-    pairs = (made_up(rng, functions, rounds, placement, 0.05) for _ in range(1000))
-    gains = [ratios.gain(*pair, on_gpu=False) for pair in pairs]
+    gains = [ratios.gain(*made_up(rng, functions, rounds, placement, 0.05)) for _ in range(1000)]
     assert sum(abs(gain.value + 0.05) > gain.error for gain in gains) <= 22
 
 
 def test_drift_and_outliers_do_not_hide_two_percent():
     rng = random.Random(1)
-    gains = [ratios.gain(*made_up(rng, 1, 100, 0, 0.02), on_gpu=False) for _ in range(100)]
+    gains = [ratios.gain(*made_up(rng, 1, 100, 0, 0.02)) for _ in range(100)]
     assert all(-gain.value > max(gain.error, 0.01) for gain in gains)
 
 
@@ -95,15 +94,28 @@ def test_a_difference_within_that_of_the_buffers_is_a_tie_and_a_wide_tie_does_no
 
 
 @pytest.mark.parametrize(
-    ("new_us", "verdict"),
-    [([5.35] * 4, "same"), ([5.0, 5.5, 5.5, 5.5], "same"), ([5.5] * 4, "slower")],
+    ("new_us", "traffic", "verdict"),
+    [
+        ([5.35] * 4, {}, "same"),
+        ([5.35] * 4, {"read_bytes": 64}, "slower"),
+        ([5.0, 5.5, 5.5, 5.5], {}, "same"),
+        ([5.5] * 4, {}, "slower"),
+        ([5.3, 5.3, 5.9, 5.9], {}, "unknown"),
+    ],
 )
 @machine()
-def test_a_short_kernel_ties_if_only_its_buffers_may_be_slower(cuda, new_us, verdict):
+def test_a_short_kernel_ties_if_only_its_buffers_may_be_slower(cuda, new_us, traffic, verdict):
     stream = cuda()
     both = {"old": [5.0] * 4, "new": new_us}
     lists = {name: [launching(stream, us * 1e-6) for us in own] for name, own in both.items()}
-    assert gm.time_paired(lists, stream=stream)["new"].verdict == verdict
+    assert gm.time_paired(lists, stream=stream, **traffic)["new"].verdict == verdict
+
+
+@machine()
+def test_a_short_kernel_whose_own_samples_leave_doubt_does_not_pass(cuda):
+    stream, lengths_us = cuda(), itertools.cycle([1, 1, 1, 1, 1.2, 1.3, 1.4, 1.5, 1.6, 1.7])
+    both = {"old": launching(stream, 3e-6), "new": lambda: stream.launch(next(lengths_us) * 1e-6)}
+    assert gm.time_paired(both, stream=stream, samples=10).status == "inconclusive"
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_the_steady_time_pays_for_the_writes_and_the_median_does_not(writer):
     timing = gm.time(**writer(1.5 * pins_s, 2 * pins_s), read_bytes=MIB, write_bytes="1MiB")
     assert timing.net_s == pytest.approx(1.5 * pins_s, rel=1e-3)
     assert timing.steady_s == pytest.approx(2 * pins_s, rel=1e-3)
-    assert timing.roofline.measured_s == timing.steady_s
+    assert timing.roofline.measured_s == timing.steady_s + timing.floor_s
     assert (timing.read_bytes, timing.write_bytes, timing.nbytes) == (MIB, MIB, 2 * MIB)
     assert timing.warnings == ()
 
@@ -58,7 +58,9 @@ def test_work_that_only_reads_is_sampled_once(sim, writer):
 
 def test_a_kernel_as_quick_as_an_empty_one_still_has_a_steady_time(writer):
     timing = gm.time(**writer(0, 0), write_bytes=4)
-    assert 0 < timing.steady_s < 1e-8
+    assert timing.steady_s == pytest.approx(0, abs=1e-8)
+    assert timing.roofline.efficiency < 0.01
+    assert "steady" in repr(timing)
     assert timing.fraction_of_ceiling == pytest.approx(timing.ceiling.latency.median_s / 2e-6, 0.01)
 
 

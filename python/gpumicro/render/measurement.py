@@ -9,7 +9,7 @@ from gpumicro.render.parts.tables import Entry, Table
 from gpumicro.render.parts.terminal import indented, text
 from gpumicro.results import roofline
 from gpumicro.results.bandwidth import Bandwidth, Dot
-from gpumicro.results.latency import Latency, timing_of, where
+from gpumicro.results.latency import Latency, steady_median_s, timing_of, where
 from gpumicro.results.record import Record
 from gpumicro.results.verification import Verification
 from gpumicro.values.units import format_rate, format_size, format_tflops, format_time
@@ -29,7 +29,7 @@ def title(result: Bandwidth | Latency) -> str:
     if isinstance(result, Latency):
         quantity = "latency" if result.net_s is None else "time"
         figure = format_latency(result)
-        if result.steady_s:
+        if result.steady_s is not None:
             figure += f", steady {format_time(result.steady_s)}"
         if result.fraction_of_ceiling:
             figure += f", {result.fraction_of_ceiling:.1%} of the ceiling"
@@ -84,24 +84,23 @@ def _timer_details(timing: Latency, floor_name: str) -> Iterator[tuple[str, str]
 
 def _steady_details(timing: Latency) -> Iterator[tuple[str, str]]:
     """Yield the steady time, and how it compares with the ceiling."""
-    if timing.steady_s:
-        cost = _time_and_rate(timing.steady_s, timing.nbytes)
+    if steady_s := steady_median_s(timing):
+        cost = _cost(timing.steady_s, steady_s, timing.nbytes)
         yield "steady", f"{cost}, with the cost of writing to memory"
     if timing.ceiling:
         traffic = {"reads": timing.read_bytes, "writes": timing.write_bytes}
         job = " and ".join(f"{verb} {format_size(size)}" for verb, size in traffic.items() if size)
-        fastest = timing.ceiling.latency
-        cost = _time_and_rate(fastest.net_s or fastest.median_s, timing.nbytes)
+        cost = _cost(timing.ceiling.net_s, timing.ceiling.latency.median_s, timing.nbytes)
         yield "ceiling", f"{cost}, for the fastest kernel that {job or 'has the same traffic'}"
     if timing.fraction_of_ceiling:
-        share = f"{timing.fraction_of_ceiling:.1%} of the ceiling's speed"
-        yield "reached", f"{share}, with the floor added to both times"
+        yield "reached", f"{timing.fraction_of_ceiling:.1%} of the ceiling's speed, with the floor"
 
 
-def _time_and_rate(seconds: float, nbytes: int | None) -> str:
-    if not nbytes:
-        return format_time(seconds)
-    return f"{format_time(seconds)} ({format_rate(nbytes / seconds / 1e9)})"
+def _cost(net_s: float | None, whole_s: float, nbytes: int | None) -> str:
+    whole = format_time(whole_s)
+    if nbytes:
+        whole += f" and {format_rate(nbytes / whole_s / 1e9)}"
+    return whole if net_s is None else f"{format_time(net_s)} net ({whole} with the floor)"
 
 
 def table_of_fields(record: Record) -> Table:

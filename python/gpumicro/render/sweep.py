@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from gpumicro.render.parts.tables import Entry, Table, TableRow, as_entry
 from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.comparing import sweep_axes
-from gpumicro.results.latency import Latency, timing_of
+from gpumicro.results.latency import Latency, steady_median_s, timing_of
 from gpumicro.results.sweep import Sweep, winners_by_work
 from gpumicro.values.units import format_rate, format_tflops, format_time
 
@@ -37,7 +37,7 @@ def table(sweep: Sweep, width: int | None = None) -> Table:
 
 def is_steady(results: Results) -> bool:
     """Whether rates come from `steady_s`. They do only if all have one, so that all are alike."""
-    return all(isinstance(result, Latency) and result.steady_s for result in results)
+    return all(isinstance(result, Latency) and steady_median_s(result) for result in results)
 
 
 def is_compute_bound(results: Results) -> bool:
@@ -47,7 +47,8 @@ def is_compute_bound(results: Results) -> bool:
 
 
 def seconds(timing: Latency, *, steady: bool) -> float:
-    return timing.steady_s if steady and timing.steady_s else timing.median_s
+    steady_s = steady_median_s(timing)
+    return steady_s if steady and steady_s else timing.median_s
 
 
 def marks(sweep: Sweep) -> dict[int, str]:
@@ -132,7 +133,7 @@ def _figures(timing: Latency, steady: bool) -> dict[str, str]:
         "p99": format_time(timing.p99_s),
         "per item": format_time(timing.per_item_s),
         "cycles": "" if timing.cycles is None else f"{timing.cycles:.0f}",
-        "steady": format_time(timing.steady_s) if timing.steady_s else "",
+        "steady": "" if timing.steady_s is None else format_time(timing.steady_s),
         "bandwidth": format_rate(timing.nbytes / cost_s / 1e9) if timing.nbytes else "",
         "compute": format_tflops(timing.flops / cost_s / 1e12) if timing.flops else "",
         "of ceiling": f"{timing.fraction_of_ceiling:.1%}" if timing.fraction_of_ceiling else "",
@@ -151,9 +152,9 @@ def _how_timed(sweep: Sweep) -> Iterator[str]:
     clocks = set(map(_clock, results))
     if len(clocks) == 1 and (clock := clocks.pop()):
         yield f"Timed by {_CLOCK_NAMES[clock]}."
-    if any(isinstance(result, Latency) and result.steady_s for result in results):
-        basis = "it" if is_steady(results) else "the median"
-        yield f"The steady time includes the cost of writing to memory. Rates come from {basis}."
+    if any(isinstance(result, Latency) and steady_median_s(result) for result in results):
+        basis = "it plus the floor" if is_steady(results) else "the median"
+        yield f"The steady time is net, and pays for writing to memory. Rates come from {basis}."
 
 
 def _messages(sweep: Sweep, point_names: Sequence[str]) -> Iterator[str]:

@@ -90,8 +90,8 @@ class Latency(Pictured, Saveable):
 
         if self.items < 1:
             raise ValueError(f"items must be at least 1, got {self.items}")
-        if self.steady_s is not None and not self.steady_s > _LEAST_S:
-            raise ValueError(f"steady_s must be a time above 0, got {self.steady_s}")
+        if self.steady_s is not None and not self.steady_s >= 0:
+            raise ValueError(f"steady_s must be a time of 0 or more, got {self.steady_s}")
         samples = np.array(self.samples_s, dtype=np.float64)
         samples.setflags(write=False)
         object.__setattr__(self, "samples_s", samples)
@@ -160,7 +160,7 @@ class Latency(Pictured, Saveable):
         parts = [f"{where(self)}: {format_time(self.median_s)}"]
         if self.net_s is not None and self.conditions:
             parts[0] += f" ({self.conditions.clock}), net {format_time(self.net_s)}"
-        if self.steady_s:
+        if self.steady_s is not None:
             parts.append(f"steady {format_time(self.steady_s)}")
         if self.fraction_of_ceiling:
             parts.append(f"{self.fraction_of_ceiling:.1%} of the ceiling")
@@ -186,8 +186,10 @@ def timing_of(result: Latency | Timed) -> Latency:
 
 
 def steady_median_s(timing: Latency) -> float | None:
-    """Return `steady_s` with the floor put back. Without it, a ratio of short times is noisy."""
-    return None if timing.steady_s is None else timing.steady_s + (timing.floor_s or 0)
+    """Return `steady_s` plus the floor. Rates and ratios use this, as others use the median."""
+    if timing.steady_s is None:
+        return None
+    return max(timing.steady_s + (timing.floor_s or 0), _LEAST_S)
 
 
 def warnings_on_median(result: Latency | Bandwidth) -> list[str]:

@@ -5,7 +5,9 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gpumicro.results.comparing.noise import TIMER_S
 from gpumicro.results.comparison import Comparison, Difference
+from gpumicro.results.device import Device
 from gpumicro.results.latency import Latency, steady_median_s, warnings_on_median
 from gpumicro.rules.codes import Code
 from gpumicro.rules.conclusion import next_step
@@ -21,8 +23,10 @@ from gpumicro.values.wording import counted, show
 _MOST_FUNCTIONS = 1000
 _FEWEST_ROUNDS = 5
 _WIDEST_PASS = 0.1  # If a candidate could be slower by more than this, it does not pass.
-_WIDEST_PASS_ON_GPU_S = 1e-6  # Or than this, which four sets of buffers can leave in doubt.
-_PLACEMENT_S = 3 * ratios.PLACEMENT_DEVIATION_S  # The most by which two buffers differ.
+# On an H100, a kernel that writes takes 0.4 µs longer on about half of all buffers.
+_PLACEMENT_DEVIATION_S = 0.2e-6
+_PLACEMENT_RANGE_S = 0.6e-6
+_PLACEMENT_DOUBT_S = 1e-6  # Four sets of buffers each can leave this much in doubt.
 
 
 def time_paired(
@@ -44,22 +48,23 @@ def time_paired(
     if unknown := options_of_time.keys() - inspect.signature(Request.parse).parameters.keys():
         raise TypeError(f"time_paired takes the options of time, which has no {show(min(unknown))}")
     request = Request.parse(**options_of_time)
-    strategy = rounds.interleaved(request.options.budget, tolerance, len(functions))
+    precision = rounds.Precision(tolerance, _PLACEMENT_DEVIATION_S if _may_write(request) else 0.0)
+    strategy = rounds.interleaved(request.options.budget, precision, len(functions))
     sampled = sampling.measure(request, functions, strategy)
 
     rating = Rating(request)
     timings = {name: rating.latency(each) for name, each in sampled.items()}
     first = next(iter(timings))
-    differences = [_difference(name, first, sampled, timings, tolerance) for name in timings]
+    differences = [_difference(name, first, sampled, timings, precision) for name in timings]
     advice = next_step("find what made it slower, or raise tolerance= if this much is acceptable.")
     return Comparison(
         kind="results",
         subjects=tuple(timings),
         differences=tuple(differences),
         findings=slower_results.findings(Code.REGRESSION, differences[1:], advice),
-        unchecked=tuple(_undecided(differences[1:], sampled)),
+        unchecked=tuple(_undecided(differences[1:], sampled, precision)),
         has_baseline=True,
-        warnings=(*_doubts(differences[1:], sampled, tolerance), *_own_warnings(timings)),
+        warnings=(*_doubts(differences[1:], sampled, precision), *_own_warnings(timings)),
         timings=timings,
     )
 
@@ -84,17 +89,23 @@ def _parse(candidates: object) -> dict[str, list[Call]]:
     return functions
 
 
+def _may_write(request: Request) -> bool:
+    """Whether the work may write to a GPU's memory."""
+    only_reads = request.traffic is not None and request.traffic.write_bytes == 0
+    return isinstance(request.place, Device) and not only_reads
+
+
 def _difference(
     name: str,
     first: str,
     sampled: Mapping[str, Timings],
     timings: Mapping[str, Latency],
-    tolerance: float,
+    precision: rounds.Precision,
 ) -> Difference:
     """The candidate's `value` is the first's time, scaled by the ratio that the rounds gave."""
-    reference = timings[first]
+    reference, tolerance = timings[first], precision.tolerance
     reference_s = steady_median_s(reference) or reference.median_s
-    gain = _gain(sampled[first], sampled[name])
+    gain = _gain(sampled[first], sampled[name], precision)
     own_s = reference_s / math.exp(gain.value)
     noise: float | None = None
     interval = None
@@ -102,17 +113,13 @@ def _difference(
         noise = tolerance / (1 + tolerance)
     elif len(sampled[name].series[0].seconds) >= _FEWEST_ROUNDS:
         interval = math.exp(gain.value - gain.error), math.exp(gain.value + gain.error)
-        widest = _WIDEST_PASS
-        if reference.conditions and reference.conditions.gpu:
-            widest = max(widest, _WIDEST_PASS_ON_GPU_S / reference_s)
-        is_too_wide = interval[0] < 1 / (1 + tolerance + widest) and interval[1] >= 1
-        if not is_too_wide:
+        if not _is_too_wide(gain, reference_s, precision):
             noise = 1 - math.exp(-max(gain.error, math.log1p(tolerance)))
     floor_s = reference.floor_s or 0.0
-    has_net_time = min(reference_s, own_s) > floor_s + _PLACEMENT_S
+    has_net_time = min(reference_s, own_s) > floor_s + TIMER_S
     return Difference(
         subject=name,
-        figure="steady time per item" if reference.steady_s else "time per item",
+        figure="steady time per item" if steady_median_s(reference) else "time per item",
         against=first,
         unit="s",
         value=own_s / reference.items,
@@ -123,15 +130,30 @@ def _difference(
     )
 
 
+def _is_too_wide(gain: ratios.Gain, reference_s: float, precision: rounds.Precision) -> bool:
+    """Whether the interval allows both a tie and a slowdown that is too large to pass."""
+    if gain.value + gain.error < 0:
+        return False
+    slowdown, most_slowdown = (
+        math.expm1(each) - precision.tolerance for each in (-gain.value, gain.error - gain.value)
+    )
+    widest = _WIDEST_PASS
+    if precision.placement_s and gain.placement_error > gain.sampling_error and slowdown < widest:
+        widest = max(widest, _PLACEMENT_DOUBT_S / reference_s)
+    return most_slowdown > widest
+
+
 def _times(timings: Timings) -> ratios.Candidate:
     return [series.steady_seconds for series in timings.series]
 
 
-def _gain(first: Timings, other: Timings) -> ratios.Gain:
-    return ratios.gain(_times(first), _times(other), on_gpu=first.conditions.gpu is not None)
+def _gain(first: Timings, other: Timings, precision: rounds.Precision) -> ratios.Gain:
+    return ratios.gain(_times(first), _times(other), precision.placement_s)
 
 
-def _undecided(differences: Sequence[Difference], sampled: Mapping[str, Timings]) -> Iterator[str]:
+def _undecided(
+    differences: Sequence[Difference], sampled: Mapping[str, Timings], precision: rounds.Precision
+) -> Iterator[str]:
     """Yield why a candidate that did not fail has not earned a pass either."""
     for each in differences:
         both = _times(sampled[each.against]), _times(sampled[each.subject])
@@ -139,7 +161,7 @@ def _undecided(differences: Sequence[Difference], sampled: Mapping[str, Timings]
         if each.interval is None:
             yield f"{question}: that needs at least {counted(_FEWEST_ROUNDS, 'round')}"
         elif each.verdict == "unknown":
-            remedy = _remedy(sampled[each.against], sampled[each.subject])
+            remedy = _remedy(_gain(sampled[each.against], sampled[each.subject], precision))
             yield f"{question}: it could be only {each.interval[0]:.2f}x as fast; {remedy}"
         elif ratios.mean_ratio(*both) < 1 and (
             ratios.chance_of_slow_calls(*both) <= ratios.NOT_BY_CHANCE
@@ -150,26 +172,26 @@ def _undecided(differences: Sequence[Difference], sampled: Mapping[str, Timings]
             )
 
 
-def _remedy(first: Timings, other: Timings) -> str:
-    gain = _gain(first, other)
+def _remedy(gain: ratios.Gain) -> str:
     if gain.placement_error > gain.sampling_error:
         return "for a narrower interval, give each candidate more functions"
     return "for a narrower interval, raise max_time_s="
 
 
 def _doubts(
-    differences: Sequence[Difference], sampled: Mapping[str, Timings], tolerance: float
+    differences: Sequence[Difference], sampled: Mapping[str, Timings], precision: rounds.Precision
 ) -> Iterator[str]:
+    tolerance = precision.tolerance
     for each in differences:
         own = sampled[each.subject]
         if each.verdict == "same" and each.interval and each.interval[0] < 1 / (1 + 2 * tolerance):
-            remedy = _remedy(sampled[each.against], own)
+            remedy = _remedy(_gain(sampled[each.against], own, precision))
             yield f"{each.subject} ties, but could be {1 - each.interval[0]:.1%} slower; {remedy}"
         is_by_events = own.conditions.clock == "events"
         has_one_placement = len(own.series) == len(sampled[each.against].series) == 1
         difference_s = abs(each.ratio - 1) * own.series[0].steady_seconds[0]
-        is_slight = each.verdict in ("faster", "slower") and difference_s < _PLACEMENT_S
-        if is_by_events and has_one_placement and is_slight:
+        is_slight = each.verdict in ("faster", "slower") and difference_s < _PLACEMENT_RANGE_S
+        if precision.placement_s and is_by_events and has_one_placement and is_slight:
             yield (
                 f"{each.subject} differs by so little that the placement of its buffers could be"
                 " the cause; use the same buffers, or a list of functions with buffers of their own"

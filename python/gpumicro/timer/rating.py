@@ -10,7 +10,7 @@ from gpumicro.measure.ceiling import ceiling
 from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.device import Device
 from gpumicro.results.errors import OutOfMemoryError
-from gpumicro.results.latency import Latency
+from gpumicro.results.latency import Latency, steady_median_s
 from gpumicro.results.roofline import Roofline
 from gpumicro.system import places
 from gpumicro.timer.request import Request
@@ -23,7 +23,6 @@ from gpumicro.values.wording import counted
 # With this many times the size of L2, the output that stays there is at most 5% of the traffic.
 _LARGE_BESIDE_L2 = 10
 _MOST_FRACTION = 1.02  # A kernel that equals the ceiling can pass it by this much, by chance.
-_LEAST_STEADY_S = 1e-9  # By chance, a kernel that does next to nothing can beat the floor.
 _WAKING_S = 100e-6  # A framework such as JAX can take this long to learn that the GPU is done.
 
 _GIVE_TRAFFIC = "give read_bytes= and write_bytes= for its cost with the writes paid for"
@@ -85,10 +84,10 @@ class Rating:
         if not self._request.traffic or timings.conditions.clock == "wall":
             return None
         seconds = [each for series in timings.series for each in series.steady_seconds]
-        return max(statistics.median(seconds) - timings.floor_s, _LEAST_STEADY_S)
+        return max(statistics.median(seconds) - timings.floor_s, 0.0)
 
     def _roofline(self, gpu: Device, timing: Latency, timings: Timings) -> Roofline:
-        work, measured_s = self._request.work, timing.steady_s or timing.median_s
+        work, measured_s = self._request.work, steady_median_s(timing) or timing.median_s
         bound = roofline.on_gpu(gpu, work.nbytes or 0, work.flops or 0, work.dtype, measured_s)
         if timings.conditions.clock == "events":
             return bound
@@ -113,7 +112,7 @@ class Rating:
         if by_wall_clock and self._request.traffic:
             yield "steady_s and fraction_of_ceiling need the GPU's own time, so there are none"
         yield from self._ceiling_warnings
-        if timing.steady_s and bound and (bound.efficiency or 0) > 1:
+        if timing.steady_s is not None and bound and (bound.efficiency or 0) > 1:
             return  # The roofline has already said that the counts must be wrong.
         if timings.conditions.cold and (warning := _output_in_l2(gpu, timing)):
             yield warning
@@ -136,7 +135,7 @@ def _output_in_l2(gpu: Device, timing: Latency) -> str | None:
         )
         if timing.write_bytes == 0:
             return f"{implied}: read_bytes may be too high, as only reads from DRAM count"
-        advice = "use steady_s" if timing.steady_s else _GIVE_TRAFFIC
+        advice = _GIVE_TRAFFIC if timing.steady_s is None else "use steady_s"
         return f"{implied}, so some output was still in L2 when the clock stopped; {advice}"
     is_small = timing.nbytes < _LARGE_BESIDE_L2 * gpu.l2_bytes
     if timing.write_bytes is None and is_small and timing.roofline.bound != "compute":

@@ -16,9 +16,6 @@ Candidate = Sequence[Sequence[float]]  # For each of its functions, the time in 
 _TRIMMED_SHARE = 0.2
 _VERY_SLOW, _NOTABLY_SLOWER = 1.5, 1.1
 NOT_BY_CHANCE = 0.002
-# On an H100, a kernel that writes takes 0.4 µs longer on about half of all buffers. A few functions
-# that agree may all have been lucky, so their standard deviation is taken to be at least this.
-PLACEMENT_DEVIATION_S = 0.2e-6
 _Z = 2.576  # For a 99% interval, when the deviation is known.
 # Student's t for a 99% interval, by degrees of freedom.
 _T = {1: 63.66, 2: 9.925, 3: 5.841, 4: 4.604, 5: 4.032, 6: 3.707, 8: 3.355, 10: 3.169, 15: 2.947}
@@ -38,16 +35,19 @@ class Gain(NamedTuple):
         return max(self.sampling_error, self.placement_error)
 
 
-def gain(first: Candidate, other: Candidate, *, on_gpu: bool) -> Gain:
+def gain(first: Candidate, other: Candidate, placement_s: float = 0.0) -> Gain:
+    """`placement_s` is the least standard deviation to assume among a candidate's functions.
+
+    A few functions that agree may all have been lucky with their buffers.
+    """
     first_levels, other_levels = _levels(first), _levels(other)
     gains = [a - b for a, b in zip(first_levels, other_levels, strict=True)]
     offsets = [*_offsets(first, first_levels), *_offsets(other, other_levels)]
     placement_error = 0.0
     if freedom := len(offsets) - 2:
         error_of_one = _t(freedom) * math.sqrt(sum(offset**2 for offset in offsets) / freedom)
-        if on_gpu:
-            usual_s = math.exp(statistics.median(first_levels))
-            error_of_one = max(error_of_one, _Z * math.log1p(PLACEMENT_DEVIATION_S / usual_s))
+        usual_s = math.exp(statistics.median(first_levels))
+        error_of_one = max(error_of_one, _Z * math.log1p(placement_s / usual_s))
         placement_error = error_of_one * math.sqrt(1 / len(first) + 1 / len(other))
     return Gain(statistics.fmean(_middle(gains)), _sampling_error(gains), placement_error)
 

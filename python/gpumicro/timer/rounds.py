@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from time import monotonic
+from typing import NamedTuple
 
 from gpumicro.engine.sampler import Sample, Sampler
 from gpumicro.engine.stopping import AfterCount, Budget, FirstOf, StoppingRule, WhenTimeIsUp
@@ -19,19 +20,25 @@ _PLAIN = 0.02  # Or as a share of a difference, if that is large.
 _NEGLIGIBLE = 0.25  # Or as a share of the error that more rounds cannot shrink.
 
 
+class Precision(NamedTuple):
+    """The differences that do not count."""
+
+    tolerance: float
+    placement_s: float  # The standard deviation of one kernel's time over different buffers.
+
+
 class WhenRatiosAreKnown:
     """Stops when every ratio is precise enough, or at `give_up_at`.
 
     It never stops because a difference has just become significant, which would bias the verdict.
     """
 
-    def __init__(self, series: Sequence[Series], tolerance: float, give_up_at: float) -> None:
+    def __init__(self, series: Sequence[Series], precision: Precision, give_up_at: float) -> None:
         by_name: dict[str, list[list[float]]] = {}
         for each in series:
             by_name.setdefault(each.function.name, []).append(each.steady_seconds)
         self._first, *self._others = by_name.values()
-        self._is_on_gpu = series[0].function.wall_clock.gpu is not None
-        self._tolerance = tolerance
+        self._precision = precision
         self._give_up_at = give_up_at
         self._next_check = _ENOUGH_ROUNDS
 
@@ -46,15 +53,15 @@ class WhenRatiosAreKnown:
     def _is_known(self, other: ratios.Candidate) -> bool:
         if ratios.NOT_BY_CHANCE < ratios.chance_of_slow_calls(self._first, other) <= _EVEN_CHANCE:
             return False
-        gain = ratios.gain(self._first, other, on_gpu=self._is_on_gpu)
+        gain = ratios.gain(self._first, other, self._precision.placement_s)
         return gain.sampling_error <= max(
-            _PRECISION * self._tolerance,
+            _PRECISION * self._precision.tolerance,
             _PLAIN * abs(gain.value),
             _NEGLIGIBLE * gain.placement_error,
         )
 
 
-def interleaved(budget: Budget, tolerance: float, candidates: int) -> Strategy:
+def interleaved(budget: Budget, precision: Precision, candidates: int) -> Strategy:
     """Return the strategy for several candidates. The budget's `samples` counts rounds."""
 
     def sample(series: Sequence[Series]) -> list[AnyWarning]:
@@ -71,7 +78,7 @@ def interleaved(budget: Budget, tolerance: float, candidates: int) -> Strategy:
             rule = AfterCount(budget.samples)
         else:
             patience_s = budget.max_time_s or _PATIENCE_S * (candidates - 1)
-            rule = WhenRatiosAreKnown(series, tolerance, started + patience_s)
+            rule = WhenRatiosAreKnown(series, precision, started + patience_s)
         if budget.max_time_s:
             rule = FirstOf(WhenTimeIsUp(started + budget.max_time_s), rule)
         gpu, stability = series[0].function.wall_clock.gpu, series[0].clock.stability

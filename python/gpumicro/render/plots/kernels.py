@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gpumicro.render.plots import require_matplotlib
 from gpumicro.results.bandwidth import Bandwidth, Dot
-from gpumicro.results.latency import Latency, timing_of, where
+from gpumicro.results.latency import Latency, steady_median_s, timing_of, where
 from gpumicro.results.roofline import Roofline
 from gpumicro.values import labels
 from gpumicro.values.units import format_rate
@@ -34,7 +34,7 @@ def plot_roofline(kernels: Mapping[str, Latency | Bandwidth | Roofline], *, ax: 
     """Draw named kernels of one GPU on one roofline, and return the matplotlib Figure.
 
     Each is a result of `time` with its bytes or flops, a `Dot`, a `Bandwidth` or a `Roofline`.
-    A timing is drawn by its `steady_s` if it has one, and otherwise by its median. A list beside
+    A timing is drawn by its steady time if it has one, and otherwise by its median. A list beside
     the plot gives each kernel's share of its roof, and also holds the kernels that have no flops.
     """
     if not isinstance(kernels, Mapping):
@@ -82,13 +82,13 @@ def _kernel(name: str, result: object) -> Kernel:
             f"{show(name)} has no roofline: give time() its nbytes, or its read_bytes and"
             " write_bytes, and its flops if it has any"
         )
-    if roofline.measured_s and timing.steady_s:
-        roofline = dataclasses.replace(roofline, measured_s=timing.steady_s)
+    if roofline.measured_s and timing.steady_s is not None:
+        roofline = dataclasses.replace(roofline, measured_s=steady_median_s(timing))
     return Kernel(
         name,
         roofline,
         was_timed=True,
-        is_steady=bool(timing.steady_s),
+        is_steady=timing.steady_s is not None,
         fraction_of_ceiling=timing.fraction_of_ceiling,
         gpu=timing.conditions.gpu if timing.conditions else None,
     )

@@ -184,12 +184,7 @@ def _draw_ceilings(ax: Axes, curves: Curves, *, joined: bool) -> list[Line2D]:
     lines = []
     for curve in curves.values():
         points = [
-            (
-                x,
-                result.ceiling.nbytes
-                / (result.ceiling.net_s or result.ceiling.latency.median_s)
-                / 1e9,
-            )
+            (x, result.ceiling.gbps)
             for x, result in curve
             if isinstance(result, Latency) and result.ceiling
         ]
