@@ -99,4 +99,4 @@ class TestInAWorker:
         finally:
             cupy.cuda.runtime.free(address)
         assert report.status == "inconclusive"
-        assert serious(report) == []
+        assert serious(report) == ["gpu-busy"]

@@ -91,6 +91,13 @@ def test_work_that_beats_the_ceiling_is_doubted(writer):
     assert "faster than the ceiling" in timing.warnings[-1]
 
 
+def test_a_short_kernel_that_just_passes_the_ceiling_is_not_doubted(writer):
+    seconds = gm.ceiling(write_bytes=4 * MIB).latency.median_s - 2e-6 - 0.2e-6
+    timing = gm.time(**writer(seconds, seconds), write_bytes=4 * MIB, samples=100)
+    assert timing.fraction_of_ceiling > 1.02
+    assert not any("faster than the ceiling" in warning for warning in timing.warnings)
+
+
 def test_counts_that_cannot_be_right_get_one_warning(writer):
     timing = gm.time(**writer(1e-6, 1e-6), read_bytes=8 * MIB, write_bytes=MIB, samples=100)
     (warning,) = timing.warnings

@@ -41,6 +41,7 @@ def test_no_local_copy_spoils_a_later_copy_across_the_link(monkeypatch, earlier)
     if earlier not in variants.for_gpu("copy", 10 * major + minor):
         pytest.skip("this GPU lacks the variant")
     monkeypatch.setitem(variants.BY_JOB, "copy", (earlier,))
+    monkeypatch.setitem(variants.FOR_SMALL_SIZES, "copy", ())
     assert gm.copy(size="1MiB", samples=1).engine == earlier.engine
     result = gm.copy("cpu", 0, size="1MiB", engine=earlier.engine, samples=1)
     assert result.verification.checked_bytes == 1 << 20

@@ -205,7 +205,7 @@ def across_link(
     many, few = (max(per_sm * sm_count // copies_at_once, 1) for per_sm in (4, 1))
     variants = [Variant("ce"), Variant(unroll=4, blocks=many)]
     if duplex:
-        variants += [Variant(threads=threads, both_ways=True) for threads in (64, 256)]
+        variants += [Variant(threads=threads, both_ways=True) for threads in (64, 256, 1024)]
     else:
         variants.append(Variant(unroll=4, blocks=few))
     if architecture >= 90:

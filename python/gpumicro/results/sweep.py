@@ -52,9 +52,10 @@ class Sweep(Pictured, Saveable, Tabular):
 
     @property
     def ties(self) -> tuple[Point, ...]:
-        """The best point, and after it every point that is within the noise of it.
+        """The fastest point, and after it every point that is within the noise of it.
 
-        If timings do different amounts of work, each amount that several share has its own best.
+        If timings do different amounts of work, only those that do the same are ranked together.
+        Each such group then has its own fastest point, and `best` may not be among them.
         """
         return tuple(point for winners in winners_by_work(self) for point in winners)
 

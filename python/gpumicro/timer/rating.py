@@ -22,7 +22,9 @@ from gpumicro.values.wording import counted
 
 # With this many times the size of L2, the output that stays there is at most 5% of the traffic.
 _LARGE_BESIDE_L2 = 10
-_MOST_FRACTION = 1.02  # A kernel that equals the ceiling can pass it by this much, by chance.
+# A kernel can pass the ceiling by this share by chance. A fill with a constant can also gain this
+# many seconds, because the ceiling's kernel has to compute a pattern that can be checked.
+_CEILING_SHARE, _CEILING_S = 0.02, 0.3e-6
 _WAKING_S = 100e-6  # A framework such as JAX can take this long to learn that the GPU is done.
 
 _GIVE_TRAFFIC = "give read_bytes= and write_bytes= for its cost with the writes paid for"
@@ -116,11 +118,18 @@ class Rating:
             return  # The roofline has already said that the counts must be wrong.
         if timings.conditions.cold and (warning := _output_in_l2(gpu, timing)):
             yield warning
-        if (timing.fraction_of_ceiling or 0) > _MOST_FRACTION:
+        if _beats_ceiling(timing):
             yield (
                 "it is faster than the ceiling: a cache served some of the bytes, or read_bytes or"
                 " write_bytes is too high"
             )
+
+
+def _beats_ceiling(timing: Latency) -> bool:
+    own_s = steady_median_s(timing)
+    if not (timing.ceiling and own_s):
+        return False
+    return timing.ceiling.latency.median_s - own_s > max(_CEILING_SHARE * own_s, _CEILING_S)
 
 
 def _output_in_l2(gpu: Device, timing: Latency) -> str | None:
