@@ -59,7 +59,6 @@ class _Mix:
         assert isinstance(access.device, GpuBackend)
         self._access, self._gpu = access, access.device
         self._gpu.require(reads + writes)
-        self._reads, self._writes = reads, writes
         self._source = self._gpu.allocate(reads)
         self._destinations = placements.allocate(self._gpu, writes)
         self._seed_and_checksum: tuple[int, int] | None = None  # Of the source, for a spread.
@@ -68,7 +67,7 @@ class _Mix:
         self._is_steady = access.session.options.cold or not self._fits_in_cache
 
     def measure(self) -> Bandwidth:
-        reads, writes = self._reads, self._writes
+        reads, writes = self._source.size, self._destinations[0].size
         traffic = f"{format_size(reads)} read and {format_size(writes)} written"
         state = f"{traffic}; {write_state(self._is_steady)}"
         winner, latency = self._access.measure(
@@ -87,7 +86,7 @@ class _Mix:
         )
 
     def _variants(self) -> list[Variant]:
-        reads, writes = self._reads, self._writes
+        reads, writes = self._source.size, self._destinations[0].size
         variants = self._gpu.variants("copy", reads) if reads == writes else []
         most_streams = _core.MOST_FOLD_STREAMS
         are_whole_vectors = reads % _VECTOR_BYTES == writes % _VECTOR_BYTES == 0
@@ -138,7 +137,8 @@ class _Mix:
 
     def _fill_source(self) -> tuple[int, int]:
         """Return the seed and the checksum. They are kept, as a fill slows the next read a bit."""
-        seed, walk = verify.fresh_seed(self._reads), ReadPattern().walk(self._gpu, self._source)
+        seed = verify.fresh_seed(self._source.size)
+        walk = ReadPattern().walk(self._gpu, self._source)
         self._gpu.native.fill(self._source, seed)
         return seed, self._gpu.native.expected_checksum(walk, seed)
 

@@ -84,8 +84,8 @@ def _timer_details(timing: Latency, floor_name: str) -> Iterator[tuple[str, str]
 
 def _steady_details(timing: Latency) -> Iterator[tuple[str, str]]:
     """Yield the steady time, and how it compares with the ceiling."""
-    if steady_s := steady_median_s(timing):
-        cost = _cost(timing.steady_s, steady_s, timing.nbytes)
+    if with_floor_s := steady_median_s(timing):
+        cost = _cost(timing.steady_s, with_floor_s, timing.nbytes)
         yield "steady", f"{cost}, with the cost of writing to memory"
     if timing.ceiling:
         traffic = {"reads": timing.read_bytes, "writes": timing.write_bytes}

@@ -47,8 +47,9 @@ def is_compute_bound(results: Results) -> bool:
 
 
 def seconds(timing: Latency, *, steady: bool) -> float:
-    steady_s = steady_median_s(timing)
-    return steady_s if steady and steady_s else timing.median_s
+    if steady:
+        return steady_median_s(timing) or timing.median_s
+    return timing.median_s
 
 
 def marks(sweep: Sweep) -> dict[int, str]:

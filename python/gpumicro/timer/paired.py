@@ -24,9 +24,9 @@ _MOST_FUNCTIONS = 1000
 _FEWEST_ROUNDS = 5
 _WIDEST_PASS = 0.1  # If a candidate could be slower by more than this, it does not pass.
 # On an H100, a kernel that writes takes 0.4 µs longer on about half of all buffers.
-_PLACEMENT_DEVIATION_S = 0.2e-6
-_PLACEMENT_RANGE_S = 0.6e-6
-_PLACEMENT_DOUBT_S = 1e-6  # Four sets of buffers each can leave this much in doubt.
+_PLACEMENT_DEVIATION_S = 0.2e-6  # The standard deviation of its time over many buffers.
+_PLACEMENT_RANGE_S = 0.6e-6  # From the quickest buffer to the slowest.
+_PLACEMENT_DOUBT_S = 1e-6  # With four sets of buffers each, equal code can seem this much slower.
 
 
 def time_paired(
@@ -55,16 +55,22 @@ def time_paired(
     rating = Rating(request)
     timings = {name: rating.latency(each) for name, each in sampled.items()}
     first = next(iter(timings))
-    differences = [_difference(name, first, sampled, timings, precision) for name in timings]
+    gains = {
+        name: ratios.gain(_times(sampled[first]), _times(own), precision.placement_s)
+        for name, own in sampled.items()
+    }
+    differences = [
+        _difference(name, first, gains[name], sampled, timings, precision) for name in timings
+    ]
     advice = next_step("find what made it slower, or raise tolerance= if this much is acceptable.")
     return Comparison(
         kind="results",
         subjects=tuple(timings),
         differences=tuple(differences),
         findings=slower_results.findings(Code.REGRESSION, differences[1:], advice),
-        unchecked=tuple(_undecided(differences[1:], sampled, precision)),
+        unchecked=tuple(_undecided(differences[1:], gains, sampled)),
         has_baseline=True,
-        warnings=(*_doubts(differences[1:], sampled, precision), *_own_warnings(timings)),
+        warnings=(*_doubts(differences[1:], gains, sampled, precision), *_own_warnings(timings)),
         timings=timings,
     )
 
@@ -98,6 +104,7 @@ def _may_write(request: Request) -> bool:
 def _difference(
     name: str,
     first: str,
+    gain: ratios.Gain,
     sampled: Mapping[str, Timings],
     timings: Mapping[str, Latency],
     precision: rounds.Precision,
@@ -105,7 +112,6 @@ def _difference(
     """The candidate's `value` is the first's time, scaled by the ratio that the rounds gave."""
     reference, tolerance = timings[first], precision.tolerance
     reference_s = steady_median_s(reference) or reference.median_s
-    gain = _gain(sampled[first], sampled[name], precision)
     own_s = reference_s / math.exp(gain.value)
     noise: float | None = None
     interval = None
@@ -134,25 +140,22 @@ def _is_too_wide(gain: ratios.Gain, reference_s: float, precision: rounds.Precis
     """Whether the interval allows both a tie and a slowdown that is too large to pass."""
     if gain.value + gain.error < 0:
         return False
-    slowdown, most_slowdown = (
-        math.expm1(each) - precision.tolerance for each in (-gain.value, gain.error - gain.value)
-    )
+    measured_slowdown = math.expm1(-gain.value) - precision.tolerance
+    worst_slowdown = math.expm1(gain.error - gain.value) - precision.tolerance
     widest = _WIDEST_PASS
-    if precision.placement_s and gain.placement_error > gain.sampling_error and slowdown < widest:
+    if precision.placement_s and gain.is_limited_by_placement and measured_slowdown < widest:
         widest = max(widest, _PLACEMENT_DOUBT_S / reference_s)
-    return most_slowdown > widest
+    return worst_slowdown > widest
 
 
 def _times(timings: Timings) -> ratios.Candidate:
     return [series.steady_seconds for series in timings.series]
 
 
-def _gain(first: Timings, other: Timings, precision: rounds.Precision) -> ratios.Gain:
-    return ratios.gain(_times(first), _times(other), precision.placement_s)
-
-
 def _undecided(
-    differences: Sequence[Difference], sampled: Mapping[str, Timings], precision: rounds.Precision
+    differences: Sequence[Difference],
+    gains: Mapping[str, ratios.Gain],
+    sampled: Mapping[str, Timings],
 ) -> Iterator[str]:
     """Yield why a candidate that did not fail has not earned a pass either."""
     for each in differences:
@@ -161,7 +164,7 @@ def _undecided(
         if each.interval is None:
             yield f"{question}: that needs at least {counted(_FEWEST_ROUNDS, 'round')}"
         elif each.verdict == "unknown":
-            remedy = _remedy(_gain(sampled[each.against], sampled[each.subject], precision))
+            remedy = _remedy(gains[each.subject])
             yield f"{question}: it could be only {each.interval[0]:.2f}x as fast; {remedy}"
         elif ratios.mean_ratio(*both) < 1 and (
             ratios.chance_of_slow_calls(*both) <= ratios.NOT_BY_CHANCE
@@ -173,19 +176,22 @@ def _undecided(
 
 
 def _remedy(gain: ratios.Gain) -> str:
-    if gain.placement_error > gain.sampling_error:
+    if gain.is_limited_by_placement:
         return "for a narrower interval, give each candidate more functions"
     return "for a narrower interval, raise max_time_s="
 
 
 def _doubts(
-    differences: Sequence[Difference], sampled: Mapping[str, Timings], precision: rounds.Precision
+    differences: Sequence[Difference],
+    gains: Mapping[str, ratios.Gain],
+    sampled: Mapping[str, Timings],
+    precision: rounds.Precision,
 ) -> Iterator[str]:
     tolerance = precision.tolerance
     for each in differences:
         own = sampled[each.subject]
         if each.verdict == "same" and each.interval and each.interval[0] < 1 / (1 + 2 * tolerance):
-            remedy = _remedy(_gain(sampled[each.against], own, precision))
+            remedy = _remedy(gains[each.subject])
             yield f"{each.subject} ties, but could be {1 - each.interval[0]:.1%} slower; {remedy}"
         is_by_events = own.conditions.clock == "events"
         has_one_placement = len(own.series) == len(sampled[each.against].series) == 1

@@ -34,6 +34,10 @@ class Gain(NamedTuple):
         # The differences among functions include their sampling error, so the two are not added.
         return max(self.sampling_error, self.placement_error)
 
+    @property
+    def is_limited_by_placement(self) -> bool:
+        return self.placement_error > self.sampling_error
+
 
 def gain(first: Candidate, other: Candidate, placement_s: float = 0.0) -> Gain:
     """`placement_s` is the least standard deviation to assume among a candidate's functions.

@@ -14,10 +14,11 @@ from gpumicro.values.warning_codes import AnyWarning
 _FEWEST_ROUNDS = 10  # These are taken however slow they are.
 _ENOUGH_ROUNDS = 40  # With fewer, a narrow interval may be luck.
 _PATIENCE_S = 0.6  # For each candidate after the first.
-_PRECISION = 0.25  # The wanted error, as a share of the tolerance.
 _EVEN_CHANCE = 0.5
-_PLAIN = 0.02  # Or as a share of a difference, if that is large.
-_NEGLIGIBLE = 0.25  # Or as a share of the error that more rounds cannot shrink.
+# A ratio is precise enough when its sampling error is within any one of these shares.
+_SHARE_OF_TOLERANCE = 0.25
+_SHARE_OF_DIFFERENCE = 0.02
+_SHARE_OF_PLACEMENT_ERROR = 0.25  # More rounds cannot shrink that error.
 
 
 class Precision(NamedTuple):
@@ -55,9 +56,9 @@ class WhenRatiosAreKnown:
             return False
         gain = ratios.gain(self._first, other, self._precision.placement_s)
         return gain.sampling_error <= max(
-            _PRECISION * self._precision.tolerance,
-            _PLAIN * abs(gain.value),
-            _NEGLIGIBLE * gain.placement_error,
+            _SHARE_OF_TOLERANCE * self._precision.tolerance,
+            _SHARE_OF_DIFFERENCE * abs(gain.value),
+            _SHARE_OF_PLACEMENT_ERROR * gain.placement_error,
         )
 
 
