@@ -23,7 +23,7 @@ from gpumicro.system import cuda_errors, host, places
 from gpumicro.system.places import HostMemory, Named, Place
 from gpumicro.values.units import KIB
 
-QUEUES = 4  # The survey makes one copy at a time.
+QUEUES = 4  # The survey makes one copy at a time, and each queue lengthens the worker's start.
 _LINK_SAMPLES = 7  # They are few, because eight GPUs have 72 links.
 
 

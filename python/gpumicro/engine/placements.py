@@ -1,7 +1,7 @@
 """A ceiling writes to the best of several buffers.
 
-On an H100, a kernel that writes takes 0.4 µs longer on about half of all buffers. Which half
-depends on the kernel. A ceiling that happened to get a slow buffer would be easy to beat.
+On an H100, a kernel that writes takes 0.4 µs longer on about half of all buffers. Each kernel
+has its own slow ones. A ceiling that happened to get a slow buffer would be easy to beat.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,8 @@ from gpumicro.engine.backend import Backend
 from gpumicro.engine.variants import Variant
 
 _COUNT = 4
-_LARGEST_SHARE = 1 / 64  # Of the default size. With a larger buffer, 0.4 µs is under 2%.
+# A buffer over this share of the default size takes so long to write that 0.4 µs is under 2%.
+_LARGEST_SHARE = 1 / 64
 
 
 def allocate(owner: Backend, size: int) -> list[_core.Span]:

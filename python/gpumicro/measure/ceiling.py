@@ -136,7 +136,10 @@ class _Mix:
         return sample
 
     def _fill_source(self) -> tuple[int, int]:
-        """Return the seed and the checksum. They are kept, as a fill slows the next read a bit."""
+        """Fill the source, and return its seed and its checksum.
+
+        A spread does not refill it for each sample, because a read just after a fill is slower.
+        """
         seed = verify.fresh_seed(self._source.size)
         walk = ReadPattern().walk(self._gpu, self._source)
         self._gpu.native.fill(self._source, seed)

@@ -154,8 +154,11 @@ def _how_timed(sweep: Sweep) -> Iterator[str]:
     if len(clocks) == 1 and (clock := clocks.pop()):
         yield f"Timed by {_CLOCK_NAMES[clock]}."
     if any(isinstance(result, Latency) and steady_median_s(result) for result in results):
-        basis = "it plus the floor" if is_steady(results) else "the median"
-        yield f"The steady time is net, and pays for writing to memory. Rates come from {basis}."
+        basis = "the steady time plus the floor" if is_steady(results) else "the median"
+        yield (
+            "The steady time includes the cost of writing to memory, and leaves out the floor."
+            f" Rates come from {basis}."
+        )
 
 
 def _messages(sweep: Sweep, point_names: Sequence[str]) -> Iterator[str]:

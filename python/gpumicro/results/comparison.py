@@ -96,7 +96,7 @@ class Comparison(Judged, Pictured, Tabular):
         by_name |= {d.figure: d for d in self.differences if self.kind == "sweeps"}
         if name not in by_name:
             like = f", such as {show(next(iter(by_name)))}" if by_name else ""
-            raise KeyError(f"name must be that of something compared{like}, got {show(name)}")
+            raise KeyError(f"name must be that of a result or a point{like}, got {show(name)}")
         return by_name[name]
 
     __iter__ = None  # Otherwise Python would iterate by calling c[0], c[1] and so on.

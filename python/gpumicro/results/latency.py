@@ -186,7 +186,7 @@ def timing_of(result: Latency | Timed) -> Latency:
 
 
 def steady_median_s(timing: Latency) -> float | None:
-    """Return `steady_s` plus the floor. Rates and ratios use this, as others use the median."""
+    """Return `steady_s` plus the floor. Rates and ratios use this in place of the median."""
     if timing.steady_s is None:
         return None
     return max(timing.steady_s + (timing.floor_s or 0), _LEAST_S)

@@ -54,8 +54,8 @@ class Sweep(Pictured, Saveable, Tabular):
     def ties(self) -> tuple[Point, ...]:
         """The fastest point, and after it every point that is within the noise of it.
 
-        If timings do different amounts of work, only those that do the same are ranked together.
-        Each such group then has its own fastest point, and `best` may not be among them.
+        If timings do different amounts of work, they are grouped by that amount, and each group
+        has its own fastest point. A timing that is alone in its group is left out, even `best`.
         """
         return tuple(point for winners in winners_by_work(self) for point in winners)
 

@@ -22,8 +22,8 @@ from gpumicro.values.wording import counted
 
 # With this many times the size of L2, the output that stays there is at most 5% of the traffic.
 _LARGE_BESIDE_L2 = 10
-# A kernel can pass the ceiling by this share by chance. A fill with a constant can also gain this
-# many seconds, because the ceiling's kernel has to compute a pattern that can be checked.
+# There is a warning only if a kernel beats the ceiling by both. The share allows for chance.
+# The seconds allow for short kernels, which have beaten it by this much on an H100 and an H200.
 _CEILING_SHARE, _CEILING_S = 0.02, 0.3e-6
 _WAKING_S = 100e-6  # A framework such as JAX can take this long to learn that the GPU is done.
 

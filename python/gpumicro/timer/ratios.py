@@ -40,9 +40,10 @@ class Gain(NamedTuple):
 
 
 def gain(first: Candidate, other: Candidate, placement_s: float = 0.0) -> Gain:
-    """`placement_s` is the least standard deviation to assume among a candidate's functions.
+    """Return how much faster `other` is than `first`.
 
-    A few functions that agree may all have been lucky with their buffers.
+    If a candidate has only a few functions, they may all have been lucky with their buffers. So the
+    standard deviation among its functions is taken to be at least `placement_s`.
     """
     first_levels, other_levels = _levels(first), _levels(other)
     gains = [a - b for a, b in zip(first_levels, other_levels, strict=True)]

@@ -22,7 +22,7 @@ _SHARE_OF_PLACEMENT_ERROR = 0.25  # More rounds cannot shrink that error.
 
 
 class Precision(NamedTuple):
-    """The differences that do not count."""
+    """How small a difference between two candidates must be to count as a tie."""
 
     tolerance: float
     placement_s: float  # The standard deviation of one kernel's time over different buffers.
