@@ -87,6 +87,14 @@ def test_the_histogram_holds_every_sample(samples):
     assert sum(bar.get_height() for bar in ax.patches) == len(samples)
 
 
+@pytest.mark.parametrize("huge", [2**63 - 1, 2**64, 1e308, -(2**64), 10**400])
+@pytest.mark.parametrize("name", ["seed", "tile_bytes"])
+def test_a_parameter_of_any_magnitude_can_be_drawn(name, huge):
+    timing = gm.time(int, device="cpu")
+    sweep = gm.sweep(lambda **_: timing, **{name: [1, huge]})
+    assert len(drawn(sweep).lines[0].get_xdata()) == 2
+
+
 def test_a_callers_text_is_not_read_as_mathematics_or_markup():
     sweep = gm.sweep(lambda name: gm.time(int, device="cpu"), name=["$\\bad{$", "<b>"])
     assert len(drawn(sweep).lines[0].get_xdata()) == 2

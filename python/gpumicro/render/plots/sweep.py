@@ -24,6 +24,7 @@ from gpumicro.values.wording import counted
 
 _SIZE_PARAMETERS = ("size", "n")
 _LOG_SCALE_RATIO = 50  # Times that differ by more than this factor get a logarithmic axis.
+_LARGEST_X = 1 << 63  # From here up, a number does not fit numpy's integers, so it is a name.
 _HEADROOM = 1.06
 _MOST_TICKED_VALUES = 12  # With more values than this, the ticks are round numbers instead.
 _LONGEST_NAME_PT = 130
@@ -92,7 +93,7 @@ def _choose_x_axis(sweep: Sweep, results: Results) -> _XAxis:
     for name in varying:
         is_size = sweep_axes.counts_bytes(sweep, name)
         values = [_number(value, is_size) for value in sweep_axes.values(sweep, name)]
-        if all(type(value) in (int, float) for value in values):
+        if all(type(value) in (int, float) and abs(value) < _LARGEST_X for value in values):
             numeric.append(_XAxis(name, values, is_size))
     if numeric:
         preferred = [axis for axis in numeric if axis.is_size or axis.parameter in size_parameters]
