@@ -14,10 +14,12 @@ __device__ __noinline__ void write_odd_tile(Span span, Vectors vectors, Pattern 
   }
 }
 
-template <int Unroll>
-__global__ void write_kernel(Span span, Vectors vectors, Pattern pattern, u32 plain_tiles) {
+// A short write pays for each miss in the instruction and constant caches. So a span with only
+// plain tiles gets a kernel with no branch, and the arguments which that kernel needs come first.
+template <int Unroll, bool AllPlain>
+__global__ void write_kernel(Pattern pattern, Vectors vectors, u32 plain_tiles, Span span) {
   const u64 first = u64(blockIdx.x) * blockDim.x * Unroll + threadIdx.x;
-  if (blockIdx.x < plain_tiles) {
+  if (AllPlain || blockIdx.x < plain_tiles) {
     write_vectors<Unroll>(vectors.data + first, pattern, 2 * first);
   } else {
     write_odd_tile(span, vectors, pattern, first, first + blockDim.x * Unroll);
@@ -55,12 +57,14 @@ void write(const Queue& queue, Span span, Pattern pattern, u32 passes, Shape sha
     looping_write_kernel<<<shape.blocks, shape.threads, claim, queue.stream()>>>(
         span, pattern, whole_tiles, passes);
   } else {
-    const auto kernel = by_unroll<4>(shape, [](auto unroll) { return write_kernel<unroll()>; });
     const Vectors vectors(span);
     const u64 tile_bytes = 16 * shape.unroll * shape.threads;
     const dim3 grid(blocks_for(span.size, tile_bytes), passes);
     const u32 plain_tiles = span.address % 16 == 0 ? u32(span.size / tile_bytes) : 0;
-    kernel<<<grid, shape.threads, 0, queue.stream()>>>(span, vectors, pattern, plain_tiles);
+    const auto kernel = by_unroll<4>(shape, [&](auto unroll) {
+      return plain_tiles == grid.x ? write_kernel<unroll(), true> : write_kernel<unroll(), false>;
+    });
+    kernel<<<grid, shape.threads, 0, queue.stream()>>>(pattern, vectors, plain_tiles, span);
   }
   queue.check_launch("the write kernel");
 }

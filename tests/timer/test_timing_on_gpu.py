@@ -197,7 +197,8 @@ def test_a_kernel_that_writes_costs_more_in_the_steady_state(torch_cuda):
     x = torch_cuda.randn(gm.devices()[0].l2_bytes // 8, device="cuda")
     out = torch_cuda.empty_like(x)
     timing = gm.time(lambda: torch_cuda.neg(x, out=out), read_bytes=x.nbytes, write_bytes=x.nbytes)
-    assert timing.steady_s + timing.floor_s > 1.1 * timing.median_s
+    assert timing.steady_s > 1.04 * timing.net_s  # An H200 gives 1.09, and an H100 more.
+    assert 2 * x.nbytes / timing.steady_s / 1e9 < gm.devices()[0].peak_gbps
     assert timing.roofline.efficiency < 1
     assert 0.5 < timing.fraction_of_ceiling < 1.05
     assert not any("waited for the GPU" in warning for warning in timing.warnings)
