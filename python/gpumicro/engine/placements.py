@@ -18,9 +18,10 @@ _LARGEST_SHARE = 1 / 64
 
 def allocate(owner: Backend, size: int) -> list[_core.Span]:
     """Return several buffers of this size, or one if it is large or memory is short."""
-    is_small = size <= _LARGEST_SHARE * owner.default_size
-    has_room = owner.free_bytes() >= 2 * _COUNT * _LARGEST_SHARE * owner.default_size
-    return [owner.allocate(size) for _ in range(_COUNT if is_small and has_room else 1)]
+    largest = _LARGEST_SHARE * owner.default_size
+    if size > largest or owner.free_bytes() < 2 * _COUNT * largest:
+        return [owner.allocate(size)]
+    return [owner.allocate(size) for _ in range(_COUNT)]
 
 
 def on_each(variants: Sequence[Variant], buffers: Sequence[_core.Span]) -> list[Variant]:

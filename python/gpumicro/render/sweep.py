@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from gpumicro.render.parts.tables import Entry, Table, TableRow, as_entry
 from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.comparing import sweep_axes
-from gpumicro.results.latency import Latency, steady_median_s, timing_of
+from gpumicro.results.latency import Latency, steady_or_median_s, timing_of
 from gpumicro.results.sweep import Sweep, winners_by_work
 from gpumicro.values.units import format_rate, format_tflops, format_time
 
@@ -37,7 +37,11 @@ def table(sweep: Sweep, width: int | None = None) -> Table:
 
 def is_steady(results: Results) -> bool:
     """Whether rates come from `steady_s`. They do only if all have one, so that all are alike."""
-    return all(isinstance(result, Latency) and steady_median_s(result) for result in results)
+    return all(map(_has_steady_time, results))
+
+
+def _has_steady_time(result: Bandwidth | Latency) -> bool:
+    return isinstance(result, Latency) and result.steady_s is not None
 
 
 def is_compute_bound(results: Results) -> bool:
@@ -48,7 +52,7 @@ def is_compute_bound(results: Results) -> bool:
 
 def seconds(timing: Latency, *, steady: bool) -> float:
     if steady:
-        return steady_median_s(timing) or timing.median_s
+        return steady_or_median_s(timing)
     return timing.median_s
 
 
@@ -153,7 +157,7 @@ def _how_timed(sweep: Sweep) -> Iterator[str]:
     clocks = set(map(_clock, results))
     if len(clocks) == 1 and (clock := clocks.pop()):
         yield f"Timed by {_CLOCK_NAMES[clock]}."
-    if any(isinstance(result, Latency) and steady_median_s(result) for result in results):
+    if any(map(_has_steady_time, results)):
         basis = "the steady time plus the floor" if is_steady(results) else "the median"
         yield (
             "The steady time includes the cost of writing to memory, and leaves out the floor."

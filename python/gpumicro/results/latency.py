@@ -192,6 +192,11 @@ def steady_median_s(timing: Latency) -> float | None:
     return max(timing.steady_s + (timing.floor_s or 0), _LEAST_S)
 
 
+def steady_or_median_s(timing: Latency) -> float:
+    """Return `steady_s` plus the floor or, if the timing has no `steady_s`, the median."""
+    return steady_median_s(timing) or timing.median_s
+
+
 def warnings_on_median(result: Latency | Bandwidth) -> list[str]:
     """Return a result's warnings, without the one that is only about its percentiles."""
     codes = dict(enumerate(timing_of(result).warning_codes))

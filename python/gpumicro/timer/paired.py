@@ -8,7 +8,7 @@ from typing import Any
 from gpumicro.results.comparing.noise import TIMER_S
 from gpumicro.results.comparison import Comparison, Difference
 from gpumicro.results.device import Device
-from gpumicro.results.latency import Latency, steady_median_s, warnings_on_median
+from gpumicro.results.latency import Latency, steady_or_median_s, warnings_on_median
 from gpumicro.rules.codes import Code
 from gpumicro.rules.conclusion import next_step
 from gpumicro.rules.speed import slower_results
@@ -111,7 +111,7 @@ def _difference(
 ) -> Difference:
     """The candidate's `value` is the first's time, scaled by the ratio that the rounds gave."""
     reference, tolerance = timings[first], precision.tolerance
-    reference_s = steady_median_s(reference) or reference.median_s
+    reference_s = steady_or_median_s(reference)
     own_s = reference_s / math.exp(gain.value)
     noise: float | None = None
     interval = None
@@ -125,7 +125,7 @@ def _difference(
     has_net_time = min(reference_s, own_s) > floor_s + TIMER_S
     return Difference(
         subject=name,
-        figure="steady time per item" if steady_median_s(reference) else "time per item",
+        figure="time per item" if reference.steady_s is None else "steady time per item",
         against=first,
         unit="s",
         value=own_s / reference.items,

@@ -10,7 +10,7 @@ from gpumicro.measure.ceiling import ceiling
 from gpumicro.results.bandwidth import Bandwidth
 from gpumicro.results.device import Device
 from gpumicro.results.errors import OutOfMemoryError
-from gpumicro.results.latency import Latency, steady_median_s
+from gpumicro.results.latency import Latency, steady_median_s, steady_or_median_s
 from gpumicro.results.roofline import Roofline
 from gpumicro.system import places
 from gpumicro.timer.request import Request
@@ -89,7 +89,7 @@ class Rating:
         return max(statistics.median(seconds) - timings.floor_s, 0.0)
 
     def _roofline(self, gpu: Device, timing: Latency, timings: Timings) -> Roofline:
-        work, measured_s = self._request.work, steady_median_s(timing) or timing.median_s
+        work, measured_s = self._request.work, steady_or_median_s(timing)
         bound = roofline.on_gpu(gpu, work.nbytes or 0, work.flops or 0, work.dtype, measured_s)
         if timings.conditions.clock == "events":
             return bound
