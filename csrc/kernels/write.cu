@@ -14,8 +14,8 @@ __device__ __noinline__ void write_odd_tile(Span span, Vectors vectors, Pattern 
   }
 }
 
-// A short write pays for each miss in the instruction and constant caches. So a span with only
-// plain tiles gets a kernel with no branch, and the arguments which that kernel needs come first.
+// A plain tile is whole and aligned. If all tiles are plain, the kernel has no branch and reads
+// only its first two arguments. That spares a short write some cache misses.
 template <int Unroll, bool AllPlain>
 __global__ void write_kernel(Pattern pattern, Vectors vectors, u32 plain_tiles, Span span) {
   const u64 first = u64(blockIdx.x) * blockDim.x * Unroll + threadIdx.x;

@@ -1,7 +1,7 @@
 """A ceiling writes to the best of several buffers.
 
-On an H100, a kernel that writes takes 0.4 µs longer on about half of all buffers. Each kernel
-has its own slow ones. A ceiling that happened to get a slow buffer would be easy to beat.
+On an H100, a kernel that writes takes 0.4 µs longer on about half of all buffers. A ceiling that
+happened to get a slow buffer would be easy to beat.
 """
 
 from collections.abc import Sequence

@@ -22,8 +22,8 @@ from gpumicro.values.wording import counted
 
 # With this many times the size of L2, the output that stays there is at most 5% of the traffic.
 _LARGE_BESIDE_L2 = 10
-# There is a warning only if a kernel beats the ceiling by both. The share allows for chance.
-# The seconds allow for short kernels, which have beaten it by about this much on Hopper.
+# A kernel gets a warning only if it beats the ceiling by more than this share and this time.
+# On an H100 and an H200, correct short kernels have beaten it by about this time.
 _CEILING_SHARE, _CEILING_S = 0.02, 0.3e-6
 _WAKING_S = 100e-6  # A framework such as JAX can take this long to learn that the GPU is done.
 
@@ -120,8 +120,8 @@ class Rating:
             yield warning
         if _beats_ceiling(timing):
             yield (
-                "it is faster than the ceiling: if that repeats, a cache probably served some of"
-                " the bytes, or read_bytes or write_bytes is too high"
+                "it is faster than the ceiling; if that happens on every run, check whether"
+                " read_bytes or write_bytes is too high, or a cache served some of the bytes"
             )
 
 

@@ -24,7 +24,7 @@ from gpumicro.values.wording import counted
 
 _SIZE_PARAMETERS = ("size", "n")
 _LOG_SCALE_RATIO = 50  # Times that differ by more than this factor get a logarithmic axis.
-_LARGEST_X = 1 << 63  # From here up, a number does not fit numpy's integers, so it is a name.
+_LARGEST_X = 1 << 63  # A parameter that reaches this overflows int64, so it is drawn as text.
 _HEADROOM = 1.06
 _MOST_TICKED_VALUES = 12  # With more values than this, the ticks are round numbers instead.
 _LONGEST_NAME_PT = 130
